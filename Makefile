@@ -1,5 +1,7 @@
 # Each target sets up the environment that it needs. Choose the interpreter with PYTHON=python3.12.
 PYTHON ?= python3
+INSTALLER ?= uv
+SOURCE ?= wheel
 VERSION := $(shell $(PYTHON) -c "import sys; print('%d.%d' % sys.version_info[:2])")
 VENV := .venv-$(VERSION)
 EXTRAS := $(VENV)-extras
@@ -31,13 +33,9 @@ lint: $(VENV)/ready
 docs: $(EXTRAS)/ready
 	PATH="$(abspath $(EXTRAS))/bin:$$PATH" $(EXTRAS)/bin/sphinx-build -W --keep-going docs docs/_build/html
 
-# The demo, from a wheel, outside the checkout, with nothing but the core dependencies.
+# Choose with INSTALLER=uv or pip, and SOURCE=wheel or git, which takes the last commit.
 check-install: $(UV)
-	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
-	$(UV) build --quiet --wheel --python $(PYTHON) --out-dir "$$folder" && \
-	$(UV) venv --quiet --python $(PYTHON) "$$folder/env" && \
-	$(INSTALL) "$$folder/env" "$$folder"/*.whl && \
-	cd "$$folder" && env/bin/psam demo --output demo && test -s demo/demo_report.html
+	.ci/check-install $(PYTHON) $(INSTALLER) $(SOURCE)
 
 $(UV):
 	$(PYTHON) -m venv .venv-uv
