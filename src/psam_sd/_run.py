@@ -34,9 +34,9 @@ from psam_sd._tiles.memo import forget, shared_passes
 from psam_sd.pp._artefacts import Regions, adopt_artefacts, region_keys
 from psam_sd.seg._expand import check_distance
 from psam_sd.seg._masks import Keys, Sample, get_samples, one_each, sample_name, tidy_masks, with_cells
+from psam_sd.tl._batch_scores import batch_names
 from psam_sd.tl._calibrations import CalibrationSource, borrowed_calibrations
 from psam_sd.tl._places import named_outlines
-from psam_sd.tl._score_cells import batch_names
 from psam_sd.tl._settings import ReferencesLike, Settings, get_settings
 
 

@@ -1,7 +1,6 @@
 """Put results into a table that annotates the cells: a new one, or the user's own."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,10 @@ from spatialdata.models import TableModel
 
 from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
+from psam_sd._sdata.carry_over import carry_over
 from psam_sd._sdata.notes import check_format
-
-_OUR_PREFIX = "psam_"
+from psam_sd._sdata.rows import rows_in, take_rows
+from psam_sd._sdata.tables import OUR_PREFIX, link_columns, result_column
 
 
 def is_ours(table: AnnData) -> bool:
@@ -23,16 +23,15 @@ def is_ours(table: AnnData) -> bool:
     return "format_version" in noted and "joined_columns" not in noted
 
 
-def our_column(table: AnnData, name: str) -> str:
-    """The column of a result. In the user's own table it takes a prefix where they have one of its name."""
-    if is_ours(table):
-        return name
-    ours = list(table.uns["psam"].get("joined_columns", []))
-    column = name if name in ours or name not in table.obs else _OUR_PREFIX + name
-    if column not in ours:
-        table.uns["psam"]["joined_columns"] = np.array([*ours, column], dtype=object)
-        if column != name:
-            logger.info(f"Your table has its own column {name!r}, so this result is in {column!r}.")
+def claim_column(table: AnnData, name: str) -> str:
+    """The column to write a result to. In the user's own table it takes a prefix where they have one of its name."""
+    ours, column = list(table.uns["psam"].get("joined_columns", [])), result_column(table, name)
+    if is_ours(table) or column in ours:
+        return column
+    if name in table.obs:
+        column = OUR_PREFIX + name
+        logger.info(f"Your table has its own column {name!r}, so this result is in {column!r}.")
+    table.uns["psam"]["joined_columns"] = np.array([*ours, column], dtype=object)
     return column
 
 
@@ -64,7 +63,7 @@ def store_table(sdata: SpatialData, table_key: str, results: AnnData) -> None:
         _join(earlier, results)
         return
     if earlier is not None:
-        _carry_over(earlier, results)
+        carry_over(earlier, results)
     annotated = list(results.obs["region"].cat.remove_unused_categories().cat.categories)
     if annotated:
         results.obs["region"] = results.obs["region"].cat.set_categories(annotated)
@@ -72,77 +71,27 @@ def store_table(sdata: SpatialData, table_key: str, results: AnnData) -> None:
     sdata.tables[table_key] = results
 
 
-def _rows_in(results: AnnData, table: AnnData) -> np.ndarray:
-    """For each row of `table`, the row of the same cell in `results`, or -1."""
-
-    def cells(obs: pd.DataFrame, region_key: str, instance_key: str) -> pd.MultiIndex:
-        ids = obs[instance_key].astype(object)
-        numbers = pd.to_numeric(ids, errors="coerce")
-        ids = numbers.astype(np.int64) if numbers.notna().all() else ids
-        return pd.MultiIndex.from_arrays([obs[region_key].astype(str), ids.astype(str)])
-
-    link = table.uns.get(TableModel.ATTRS_KEY, {})
-    theirs = cells(table.obs, link.get("region_key", "region"), link.get("instance_key", "instance_id"))
-    return cells(results.obs, "region", "instance_id").get_indexer(theirs)
-
-
-def _take(values: Any, rows: np.ndarray, index: pd.Index) -> Any:
-    """Rows of a frame, column or array, with missing values where `rows` is -1."""
-    if isinstance(values, pd.DataFrame | pd.Series):
-        if isinstance(values, pd.Series) and values.dtype == object and (rows < 0).any():
-            values = values.astype("category")  # Text with gaps cannot be stored otherwise.
-        return values.reset_index(drop=True).reindex(rows).set_axis(index)
-    return pd.DataFrame(values).reindex(rows).to_numpy() if (rows < 0).any() else values[rows]
-
-
 def _join(table: AnnData, results: AnnData) -> None:
-    rows, link = _rows_in(results, table), table.uns[TableModel.ATTRS_KEY]
+    rows = rows_in(results, table)
     if (absent := results.n_obs - len(np.unique(rows[rows >= 0]))) or (rows < 0).any():
         logger.info(f"{absent} cells have no row in your table, and {(rows < 0).sum()} of its rows have no cell.")
     earlier = table.uns.get("psam", {}).get("joined_columns", np.empty(0, object))
     table.uns["psam"] = {**results.uns["psam"], "joined_columns": earlier}
     for name, values in results.obs.items():
-        if name not in {"region", "instance_id", link["region_key"], link["instance_key"]} and not (
+        if name not in {"region", "instance_id", *link_columns(table)} and not (
             name == "sample" and name in table.obs and name not in earlier
         ):
-            values = _take(values, rows, table.obs_names)
-            table.obs[our_column(table, str(name))] = values.eq(True) if name == "qc_pass" else values
+            values = take_rows(values, rows, table.obs_names)
+            table.obs[claim_column(table, str(name))] = (
+                values.fillna(False).astype(bool) if name == "qc_pass" else values
+            )
     for name, values in results.obsm.items():
-        if isinstance(values, pd.DataFrame | np.ndarray) and (name.startswith(_OUR_PREFIX) or name not in table.obsm):
-            table.obsm[name] = _take(values, rows, table.obs_names)
+        if isinstance(values, pd.DataFrame | np.ndarray) and (name.startswith(OUR_PREFIX) or name not in table.obsm):
+            table.obsm[name] = take_rows(values, rows, table.obs_names)
     columns = results.var_names.str.replace("/", "_")
     for name, values in {
         "mpi": results.X,
         "mpi_nucleus": results.layers["nucleus"],
         "mpi_membrane": results.layers["membrane"],
     }.items():
-        table.obsm[_OUR_PREFIX + name] = _take(pd.DataFrame(values, columns=columns), rows, table.obs_names)
-
-
-def _carry_over(earlier: AnnData, results: AnnData) -> None:
-    """Keep the user's own columns and embeddings. What was derived from the old classes goes."""
-    ours = {*earlier.uns["psam"].get("columns", []), *results.obs}
-    columns = [name for name in earlier.obs if name not in ours and not name.startswith(_OUR_PREFIX)]
-    arrays = [name for name in earlier.obsm if not name.startswith((_OUR_PREFIX, "spatial"))]
-    rows = _rows_in(earlier, results)
-    if (known := rows >= 0).any() and "area" in earlier.obs and "spatial" in earlier.obsm:
-        # After a new segmentation the same id is another cell.
-        moved = ~np.isclose(earlier.obsm["spatial"][rows], results.obsm["spatial"], rtol=1e-9).all(axis=1)
-        rows[known & (moved | (earlier.obs["area"].to_numpy()[rows] != results.obs["area"]))] = -1
-    if (rows < 0).all():
-        if columns:
-            logger.warning(f"The cells have changed, so the table's columns {quoted(columns)} no longer apply.")
-        return
-    for name in columns:
-        results.obs[name] = _take(earlier.obs[name], rows, results.obs_names)
-    for name in arrays:
-        if isinstance(earlier.obsm[name], pd.DataFrame | np.ndarray):
-            results.obsm[name] = _take(earlier.obsm[name], rows, results.obs_names)
-    derived = ("psam", TableModel.ATTRS_KEY, *(f"{name}_" for name in ours))
-    if (rows >= 0).all() and earlier.var_names.equals(results.var_names):
-        results.uns.update({key: value for key, value in earlier.uns.items() if not key.startswith(derived)})
-        results.obsp.update({key: value[rows][:, rows] for key, value in earlier.obsp.items()})
-        results.layers.update(
-            {key: value[rows] for key, value in earlier.layers.items() if key and key not in results.layers}
-        )
-        results.var = earlier.var.copy()
+        table.obsm[OUR_PREFIX + name] = take_rows(pd.DataFrame(values, columns=columns), rows, table.obs_names)

@@ -2,14 +2,24 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from anndata import AnnData
 from spatialdata import SpatialData
+from spatialdata.models import TableModel
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata.notes import check_format
+
+OUR_PREFIX = "psam_"
+
+
+class Link(NamedTuple):
+    """The columns of `obs` that say which mask a row annotates, and which of its ids."""
+
+    region: str
+    instance: str
 
 
 def get_table(data: SpatialData | AnnData, table_key: str = "psam") -> AnnData:
@@ -22,9 +32,25 @@ def get_table(data: SpatialData | AnnData, table_key: str = "psam") -> AnnData:
     return data
 
 
-def image_notes(table: AnnData | None) -> dict[str, dict[str, Any]]:
-    """What the table notes of each of its images."""
+def link_columns(table: AnnData) -> Link:
+    noted = table.uns.get(TableModel.ATTRS_KEY, {})
+    return Link(noted.get("region_key", "region"), noted.get("instance_key", "instance_id"))
+
+
+def result_column(table: AnnData, name: str) -> str:
+    """Where a result is in `obs`: under a prefix if it was joined to a user's table that had the name already."""
+    return OUR_PREFIX + name if OUR_PREFIX + name in list(table.uns.get("psam", {}).get("joined_columns", [])) else name
+
+
+def image_note(table: AnnData | None, image_key: str) -> dict[str, Any]:
+    """What the table notes of one image, if anything."""
     frame = None if table is None else table.uns.get("psam", {}).get("images")
+    return {} if frame is None else json.loads(frame["notes"].get(image_key, "{}"))
+
+
+def image_notes(table: AnnData) -> dict[str, dict[str, Any]]:
+    """What the table notes of each of its images."""
+    frame = table.uns.get("psam", {}).get("images")
     return {} if frame is None else {key: json.loads(text) for key, text in frame["notes"].items()}
 
 
@@ -44,7 +70,7 @@ def labels_for(table: AnnData, labels: str | pd.Series | Mapping[Any, str] | Seq
         if found.index.isin(table.obs_names).any():
             found = found.reindex(table.obs_names)
         else:
-            ids = table.obs[table.uns.get("spatialdata_attrs", {}).get("instance_key", "instance_id")].astype(str)
+            ids = table.obs[link_columns(table).instance].astype(str)
             if not ids.is_unique:
                 raise InputError("Ids repeat between samples. Index the labels by the table's `obs_names` instead.")
             found = found.set_axis(found.index.astype(str)).reindex(ids).set_axis(table.obs_names)

@@ -11,11 +11,12 @@ from spatialdata import SpatialData
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata import Raster, nuclear_channel, nuclear_channels
 from psam_sd._sdata.notes import result_key
+from psam_sd._sdata.tables import result_column
 from psam_sd.pl._style import Panels, legend, legend_width, returned, styled
 from psam_sd.pl._view import Region, View, picture_panels, sample_table, views
 from psam_sd.references import References
 from psam_sd.references._match import candidates
-from psam_sd.tl._cohort import result_column, settings_of
+from psam_sd.tl._cohort import settings_of
 
 Channels = str | Sequence[str] | Mapping[str, str]
 

@@ -11,12 +11,13 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata import get_labels, get_table, nuclear_channels
+from psam_sd._sdata.tables import result_column
 from psam_sd._tiles import compute
 from psam_sd.pl._composite import NUCLEAR_COLOR, STAIN_COLORS, blend, display_limits, telling_markers
 from psam_sd.pl._palette import palette
 from psam_sd.pl._style import panels, styled, text_width
 from psam_sd.pl._view import View, cell_width, views
-from psam_sd.tl._cohort import categories, mask_ids, passing, result_column, settings_of
+from psam_sd.tl._cohort import categories, mask_ids, passing, settings_of
 
 _CROP, _GAP = 96, 3  # pixels of the figure
 _CELL_WIDTHS = 3.2

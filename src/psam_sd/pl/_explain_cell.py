@@ -13,14 +13,14 @@ from spatialdata import SpatialData
 from psam_sd._errors import InputError, quoted
 from psam_sd._kernels.similarity import Comparison, scale_spectra, unit_rows
 from psam_sd._sdata import get_table, nuclear_channels
-from psam_sd._sdata.tables import image_notes
+from psam_sd._sdata.tables import image_note, result_column
 from psam_sd.pl._cells import MUTED
 from psam_sd.pl._composite import blend, display_limits, draw_outlines, stain_colors, telling_markers
 from psam_sd.pl._style import Panels, legend, panels, returned, styled
 from psam_sd.pl._view import View, around_cell, clipped, sample_table, views
 from psam_sd.references.colors import UNCLASSIFIED, class_colors
-from psam_sd.tl._calibrations import get_calibration, markers_of, stored_calibrations
-from psam_sd.tl._cohort import mask_ids, result_column, rows_of_sample, settings_of
+from psam_sd.tl._calibrations import by_compartment, markers_of, stored_calibrations
+from psam_sd.tl._cohort import mask_ids, rows_of_sample, settings_of
 from psam_sd.tl._settings import Settings, percentile_comparison
 
 _COMPARTMENTS = {"other cells": MUTED, "membrane": "#f5b83d", "nucleus": "#3d6bf5"}
@@ -113,8 +113,8 @@ def _comparison(view: View, table: AnnData, settings: Settings) -> tuple[Compari
     if not references.classes_in("membrane"):
         raise InputError("The references have no membrane classes, so there is no call to explain.")
     if settings.method.calibrated:
-        stored = stored_calibrations(table, references)[str(image_notes(table)[view.image.key]["batch"])]
-        return get_calibration(stored, "membrane").comparison, markers_of(references, "membrane")
+        stored = stored_calibrations(table, references)[str(image_note(table, view.image.key)["batch"])]
+        return by_compartment(stored)["membrane"].comparison, markers_of(references, "membrane")
     comparison = percentile_comparison(view.sdata, view.image, settings, references.classes_in("membrane"))
     return comparison, np.ones(len(references.markers), bool)
 

@@ -11,12 +11,13 @@ from spatialdata import SpatialData
 from psam_sd import tl
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata import get_table
+from psam_sd._sdata.tables import result_column
 from psam_sd.pl._heatmap import dots, heatmap, symmetric
 from psam_sd.pl._palette import palette, select
 from psam_sd.pl._style import styled
 from psam_sd.references import References
 from psam_sd.references.colors import class_colors
-from psam_sd.tl._cohort import channel_indices, references_of, result_column
+from psam_sd.tl._cohort import channel_indices, references_of
 
 
 @styled

@@ -10,12 +10,13 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
 from psam_sd._sdata import get_image, get_table
+from psam_sd._sdata.tables import result_column
 from psam_sd.pl._class_maps import gallery
 from psam_sd.pl._heatmap import heatmap
 from psam_sd.pl._palette import palette
 from psam_sd.pl._style import Panels, panels, returned, styled
 from psam_sd.pl._view import Region, one_view
-from psam_sd.tl._cohort import categories, passing, references_of, result_column
+from psam_sd.tl._cohort import categories, passing, references_of
 
 
 @styled

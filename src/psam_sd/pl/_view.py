@@ -17,9 +17,10 @@ from psam_sd._errors import InputError, closest, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import Raster, get_image, get_labels, input_image_keys, known_pixel_size
 from psam_sd._sdata.notes import result_key
+from psam_sd._sdata.tables import result_column
 from psam_sd._tiles import TILE, Tile, for_each_tile
 from psam_sd.pl._style import Panels, panels
-from psam_sd.tl._cohort import mask_ids, result_column, rows_of_sample
+from psam_sd.tl._cohort import mask_ids, rows_of_sample
 
 Region = tuple[int, int, int, int]
 

@@ -1,25 +1,33 @@
-"""Fit, keep and apply the calibration of each batch."""
+"""The calibration of each batch, as a table keeps it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from anndata import AnnData, read_zarr
 from spatialdata import SpatialData
 
 from psam_sd._errors import InputError, quoted
-from psam_sd._kernels.calibration import Calibration, PixelLevels, fit
+from psam_sd._kernels.calibration import Calibration
 from psam_sd._sdata import get_table
 from psam_sd.references import References
 from psam_sd.tl._settings import as_json
 
 COMPARTMENTS = ("membrane", "nucleus")
-# A class of one in a thousand still has fifty cells among these.
-_MOST_CELLS = 50_000
 # A batch's calibration as `uns` holds it: `batch`, `fitted_on`, and the fields of a Calibration by compartment.
 Stored = dict[str, Any]
 CalibrationSource: TypeAlias = SpatialData | AnnData | str | Path
+
+
+class Joined(NamedTuple):
+    """The fields of a `Calibration` that pixels need, for all markers and with the classes in their order."""
+
+    background: np.ndarray
+    spread: np.ndarray
+    references: np.ndarray
+    typical: np.ndarray
+    ignored: np.ndarray
 
 
 def markers_of(references: References, compartment: str) -> np.ndarray:
@@ -30,43 +38,34 @@ def markers_of(references: References, compartment: str) -> np.ndarray:
 def reference_arrays(references: References, compartment: str) -> tuple[np.ndarray, np.ndarray]:
     """The levels and the ignored markers of a compartment's classes, over its own markers."""
     classes, used = references.classes_in(compartment), markers_of(references, compartment)
-    return references.matrix.loc[classes].to_numpy()[:, used], references.ignored.loc[classes].to_numpy()[:, used].copy(
-        "C"
+    levels, ignored = (frame.loc[classes].to_numpy()[:, used] for frame in (references.matrix, references.ignored))
+    return levels, ignored.copy("C")
+
+
+def by_compartment(stored: Stored) -> dict[str, Calibration]:
+    """The calibration of each compartment that has classes."""
+    return {
+        part: Calibration(*(np.ascontiguousarray(stored[part][name]) for name in Calibration._fields))
+        for part in COMPARTMENTS
+        if part in stored
+    }
+
+
+def over_all_markers(references: References, calibrations: Mapping[str, Calibration]) -> Joined:
+    """Join the compartments' calibrations. Where both use a marker, the membrane's scale is the one that stays."""
+    joined = Joined(
+        *np.zeros((2, len(references.markers))),
+        *np.zeros((2, *references.matrix.shape), np.float32),
+        references.ignored.to_numpy().copy("C"),
     )
-
-
-def fit_batch(
-    references: References,
-    spectra: dict[str, np.ndarray],
-    areas: dict[str, np.ndarray],
-    rows: np.ndarray,
-    pixels: Sequence[PixelLevels],
-    weights: Sequence[float],
-) -> Stored:
-    """Fit each compartment on the spectra (n, m) of the cells `rows`, and on each image's pixel levels."""
-    pooled = np.average(np.array(pixels), axis=0, weights=np.add(weights, 1e-9))
-    rows, stored = rows[:: len(rows) // _MOST_CELLS + 1], {}
-    for compartment in COMPARTMENTS:
-        if (used := markers_of(references, compartment)).any():
-            # Cells that were never imaged say nothing of the background.
-            kept = rows[spectra[compartment][rows].any(axis=1) & (areas[compartment][rows] > 0)]
-            area = float(np.median(areas[compartment][kept])) if len(kept) else 1.0
-            levels, ignored = reference_arrays(references, compartment)
-            found = fit(spectra[compartment][kept][:, used], levels, ignored, PixelLevels(*pooled[:, used]), area)
-            stored[compartment] = found._asdict()
-    return stored
-
-
-def get_calibration(stored: Stored, compartment: str) -> Calibration:
-    return Calibration(*(np.ascontiguousarray(stored[compartment][name]) for name in Calibration._fields))
-
-
-def score_spectra(stored: Stored, references: References, spectra: dict[str, np.ndarray]) -> np.ndarray:
-    """The scores (n, k), with the membrane classes first."""
-    parts = [part for part in COMPARTMENTS if part in stored]
-    return np.hstack(
-        [get_calibration(stored, part).score(spectra[part][:, markers_of(references, part)]) for part in parts]
-    )
+    for compartment in reversed(COMPARTMENTS):
+        if (own := calibrations.get(compartment)) is not None:
+            used = markers_of(references, compartment)
+            cells = np.ix_((references.compartments == compartment).to_numpy(), used)
+            joined.background[used], joined.spread[used] = own.background, own.spread
+            joined.references[cells], joined.typical[cells] = own.references, own.typical
+            joined.ignored[cells] = own.ignored
+    return joined
 
 
 def stored_calibrations(table: AnnData | None, references: References) -> dict[str, Stored]:

@@ -15,11 +15,18 @@ from psam_sd._sdata import Raster, add_image, add_labels, get_image
 from psam_sd._sdata.elements import is_current
 from psam_sd._sdata.identity import fingerprint
 from psam_sd._sdata.notes import free_key
-from psam_sd._sdata.tables import image_notes
+from psam_sd._sdata.tables import image_note
 from psam_sd._tiles import Tile, map_tiles
 from psam_sd.pp._normalize import as_pixel_levels, get_scaling
 from psam_sd.pp._tissue_mask import get_tissue
-from psam_sd.tl._calibrations import COMPARTMENTS, get_calibration, markers_of, reference_arrays, stored_calibrations
+from psam_sd.tl._calibrations import (
+    COMPARTMENTS,
+    by_compartment,
+    markers_of,
+    over_all_markers,
+    reference_arrays,
+    stored_calibrations,
+)
 from psam_sd.tl._settings import ReferencesLike, Settings, get_settings, percentile_comparison
 
 # In spreads. A pixel whose scaled spectrum is shorter has no class.
@@ -109,24 +116,18 @@ def pixel_comparison(sdata: SpatialData, image: Raster, settings: Settings, tabl
         return percentile_comparison(sdata, image, settings, references.classes)
     pixels = as_pixel_levels(get_scaling(sdata, image, settings.method, settings.channels(image)))
     table = sdata.tables.get(table_key)
-    batch = image_notes(table).get(image.key, {}).get("batch")
-    stored = stored_calibrations(table, references).get(str(batch))
-    low, span = np.zeros((2, len(references.markers)))
-    directions, ignored = np.zeros(references.matrix.shape, np.float32), references.ignored.to_numpy().copy("C")
-    lengths = {}
-    # Where both compartments use a marker, the membrane's scale is the one that stays.
-    for compartment in reversed(COMPARTMENTS):
-        if (used := markers_of(references, compartment)).any():
-            if stored:
-                calibration = get_calibration(stored, compartment)
-            else:
-                own = PixelLevels(*np.array(pixels)[:, used])
-                calibration = from_pixels(*reference_arrays(references, compartment), own)
-            cells = np.ix_((references.compartments == compartment).to_numpy(), used)
-            low[used], span[used] = calibration.background, calibration.spread
-            directions[cells], ignored[cells] = calibration.references, calibration.ignored
-            lengths[compartment] = np.linalg.norm(calibration.typical / calibration.spread, axis=1)
-    if len(lengths) == len(COMPARTMENTS):
+    batch = image_note(table, image.key).get("batch")
+    if stored := stored_calibrations(table, references).get(str(batch)):
+        calibrations = by_compartment(stored)
+    else:
+        calibrations = {
+            part: from_pixels(*reference_arrays(references, part), PixelLevels(*np.array(pixels)[:, used]))
+            for part in COMPARTMENTS
+            if (used := markers_of(references, part)).any()
+        }
+    low, span, directions, _, ignored = over_all_markers(references, calibrations)
+    if len(calibrations) == len(COMPARTMENTS):
+        lengths = {part: np.linalg.norm(own.typical / own.spread, axis=1) for part, own in calibrations.items()}
         # Only in pixels do the compartments compete, so a plain nucleus is made as long as a typical membrane.
         span[~markers_of(references, "membrane")] *= lengths["nucleus"].min() / np.median(lengths["membrane"])
     # Pixels are noisier than the cells that the calibration was fitted on.

@@ -10,6 +10,7 @@ from spatialdata.models import TableModel
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata.polygons import shape_ids
+from psam_sd._sdata.tables import link_columns, result_column
 from psam_sd.references import References
 from psam_sd.references._match import candidates
 from psam_sd.tl._settings import Settings, as_json, from_json, get_settings
@@ -26,11 +27,6 @@ _CELL_COLUMNS = {
     "qc_reason",
     "annotation",
 }
-
-
-def result_column(table: AnnData, name: str) -> str:
-    """Where a result is in `obs`: under a prefix if it was joined to a user's table that had the name already."""
-    return f"psam_{name}" if f"psam_{name}" in list(table.uns.get("psam", {}).get("joined_columns", [])) else name
 
 
 def passing(table: AnnData) -> np.ndarray:
@@ -57,20 +53,21 @@ def samples_of(table: AnnData) -> pd.Series:
 
 def rows_of_sample(table: AnnData, sample: str) -> np.ndarray:
     """Which rows are the cells of a sample of `uns["psam"]["samples"]`, whatever a user's table calls it."""
-    samples, link = table.uns["psam"]["samples"], table.uns.get(TableModel.ATTRS_KEY, {})
+    samples = table.uns["psam"]["samples"]
     cells_key = samples.loc[sample, "cells_key"]
-    if (samples["cells_key"] == cells_key).sum() > 1 or not link:
+    if (samples["cells_key"] == cells_key).sum() > 1 or TableModel.ATTRS_KEY not in table.uns:
         return (samples_of(table) == sample).to_numpy()
-    return (table.obs[link["region_key"]] == cells_key).to_numpy()
+    return (table.obs[link_columns(table).region] == cells_key).to_numpy()
 
 
 def mask_ids(sdata: SpatialData, table: AnnData, cells_key: str, rows: np.ndarray) -> np.ndarray:
     """The label that the cells of some rows have in their mask, or in their shapes once drawn; -1 if none."""
-    ids = table.obs[table.uns.get(TableModel.ATTRS_KEY, {}).get("instance_key", "instance_id")].iloc[rows]
+    ids = table.obs[link_columns(table).instance].iloc[rows]
     if cells_key in sdata.shapes:
         shapes = sdata.shapes[cells_key]
         ids = ids.astype(str).map(pd.Series(shape_ids(shapes), shapes.index.astype(str)))
-    return pd.to_numeric(ids.astype(object), errors="coerce").fillna(-1).to_numpy(dtype=np.int64)
+    numbers = ids if pd.api.types.is_integer_dtype(ids) else pd.to_numeric(ids.astype(object), errors="coerce")
+    return numbers.fillna(-1).to_numpy(dtype=np.int64)
 
 
 def sample_metadata(table: AnnData) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from psam_sd.seg._masks import Sample, sample_name
 from psam_sd.tl._measure import Measurements
 from psam_sd.tl._places import named_outlines, names_at, tissue_areas
 from psam_sd.tl._settings import Settings
-from psam_sd.tl._table import cell_columns
+from psam_sd.tl._table import cell_columns, used_categorical
 
 
 def describe(
@@ -58,7 +58,7 @@ def describe(
     obs["region"] = pd.Categorical.from_codes(
         np.repeat(range(len(samples)), [len(one.spatial) for one in measured]), regions
     )
-    obs["sample"] = pd.Categorical.from_codes(np.concatenate(sample_codes), list(rows)).remove_unused_categories()
+    obs["sample"] = used_categorical(np.concatenate(sample_codes), list(rows))
     if any(annotation_keys):
         found = np.concatenate(annotations)
         obs["annotation"] = pd.Categorical(np.where(pd.isna(found), "unannotated", found))

@@ -11,7 +11,7 @@ from psam_sd._errors import InputError
 from psam_sd._kernels.grow import grow_labels
 from psam_sd._sdata import get_image, get_labels, get_table
 from psam_sd._sdata.polygons import draw_polygons
-from psam_sd._sdata.tables import image_notes
+from psam_sd._sdata.tables import image_note
 from psam_sd._tiles import Tile, for_each_tile
 from psam_sd.pp._tissue_mask import get_tissue
 from psam_sd.tl._class_maps import lazy_class_maps
@@ -116,7 +116,7 @@ def _count_image(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Interstitial pixels of each class (0 is none), by sample and by the id of the nearest cell."""
     image = get_image(sdata, image_key)
-    cores_key = image_notes(table).get(image_key, {}).get("samples_key")
+    cores_key = image_note(table, image_key).get("samples_key")
     outlines, cores = named_outlines(sdata, [cores_key] if cores_key else [], image)
     reach, size = max(round(radius / samples["pixel_size"].iloc[0]), 1), len(settings.references.classes) + 1
     arrays = [

@@ -7,7 +7,7 @@ from spatialdata import SpatialData
 from psam_sd._sdata import get_image, get_labels
 from psam_sd._tiles import compute
 from psam_sd._tiles.measure import measure_tasks
-from psam_sd.tl._measure import compartment_means
+from psam_sd.tl._measure import means
 
 
 def mean_intensities(sdata: SpatialData, *, cells_key: str, image_key: str | None = None) -> pd.DataFrame:
@@ -20,4 +20,4 @@ def mean_intensities(sdata: SpatialData, *, cells_key: str, image_key: str | Non
     image = get_image(sdata, image_key)
     sums = compute(measure_tasks(image.data, get_labels(sdata, cells_key, image).data), label="Measuring")
     ids = pd.Index(sums["ids"].astype(np.int64), name="instance_id")
-    return pd.DataFrame(compartment_means(sums)["whole"], ids, image.channels)
+    return pd.DataFrame(means(sums), ids, image.channels)

@@ -1,12 +1,14 @@
 """Measure the cells of one image: all the work that needs its pixels."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
+from scipy import sparse
 from spatialdata import SpatialData
 
 from psam_sd._logging import logger
@@ -32,8 +34,9 @@ class Measurements:
     columns: dict[str, np.ndarray]
     """What goes into `obs`."""
     means: dict[str, np.ndarray]
-    """(n, c) by `whole`, `nucleus` and `membrane`; and what hot pixels add to the first two, by `hot_whole` and
-    `hot_nucleus`."""
+    """(n, c) by `whole`, `nucleus` and `membrane`."""
+    hot: sparse.csr_matrix
+    """(n, 2c) What hot pixels add to the means of the whole cell, then to those of the nucleus."""
     spatial: np.ndarray
     scores: np.ndarray | None
     """(n, k) with the membrane classes first, where the method scores pixels."""
@@ -41,7 +44,9 @@ class Measurements:
     @cached_property
     def checksum(self) -> str:
         """By which to tell that a table still holds these values."""
+        hot = self.hot.sorted_indices()
         arrays = [self.columns["instance_id"], self.spatial, *(self.means[name] for name in sorted(self.means))]
+        arrays += [hot.indptr, hot.indices, hot.data]
         digest = hashlib.sha256()
         for array in arrays if self.scores is None else [*arrays, self.scores]:
             digest.update(np.ascontiguousarray(array, np.float32).ravel().data)
@@ -92,11 +97,13 @@ def measure(sdata: SpatialData, sample: Sample, settings: Settings) -> Measureme
         "nucleus_area": sums["pixels"][:, NUCLEUS].astype(np.int64),
         **quality(sums, cycles, floors),
     }
+    parts = {"whole": [MEMBRANE, NUCLEUS], "nucleus": [nucleus], "membrane": [MEMBRANE]}
     return Measurements(
         measurement_fingerprint(sdata, sample, settings),
         channel_names(image),
         columns,
-        compartment_means(sums, nucleus),
+        {name: means(sums, compartments) for name, compartments in parts.items()},
+        sparse.hstack([_hot_excess(sums, parts[name]) for name in ("whole", "nucleus")], format="csr"),
         (image.affine() @ centroids)[:2].T,
         _scores(sums["scores"], scoring.n_membrane, nucleus) if scoring else None,
     )
@@ -131,21 +138,31 @@ def _deepest(mask: Raster) -> int:
     return int(np.sqrt(census(mask.data).cell_areas().max(initial=0) / np.pi)) + 2
 
 
-def compartment_means(sums: Sums, nucleus: int = NUCLEUS) -> dict[str, np.ndarray]:
-    pixels = sums["pixels"][..., None] - sums.get("missing", np.float32(0))
-    hot_rows = np.searchsorted(sums["ids"], sums["hot"]["ids"])
-    means = {}
-    for name, parts in {"whole": slice(None), "nucleus": slice(nucleus, nucleus + 1), "membrane": slice(1)}.items():
-        total, count = sums["sums"][:, parts].sum(axis=1), pixels[:, parts].sum(axis=1)
-        means[name] = total / np.maximum(count, 1)
-        if name != "membrane":
-            cool_total = total[hot_rows] - sums["hot"]["sums"][:, parts].sum(axis=1)
-            cool_count = count[hot_rows] - sums["flagged"][hot_rows, parts, HOT].sum(axis=1, keepdims=True)
-            means[f"hot_{name}"] = np.zeros(total.shape, np.float32)
-            means[f"hot_{name}"][hot_rows] = means[name][hot_rows] - cool_total / np.maximum(cool_count, 1)
-    return means
+def means(sums: Sums, compartments: Sequence[int] = (MEMBRANE, NUCLEUS)) -> np.ndarray:
+    """The mean (n, c) of each channel over some compartments together."""
+    total, count = _total(sums["sums"], compartments), _total(sums["pixels"], compartments)[:, None]
+    if "missing" in sums:
+        count = count - _total(sums["missing"], compartments)
+    total /= np.maximum(count, 1)
+    return total
+
+
+def _total(values: np.ndarray, compartments: Sequence[int]) -> np.ndarray:
+    first, *others = (values[:, compartment] for compartment in compartments)
+    return first + others[0] if others else first.copy()
+
+
+def _hot_excess(sums: Sums, compartments: Sequence[int]) -> sparse.csr_matrix:
+    """How much higher each mean (n, c) is for its hot pixels."""
+    rows = np.searchsorted(sums["ids"], sums["hot"]["ids"])
+    own = {name: sums[name][rows] for name in ("sums", "pixels", "missing") if name in sums}
+    cool = own | {"sums": own["sums"] - sums["hot"]["sums"], "pixels": own["pixels"] - sums["flagged"][rows, :, HOT]}
+    excess = sparse.coo_matrix(means(own, compartments) - means(cool, compartments))
+    return sparse.csr_matrix((excess.data, (rows[excess.row], excess.col)), (len(sums["ids"]), excess.shape[1]))
 
 
 def _scores(sums: np.ndarray, n_membrane: int, nucleus: int) -> np.ndarray:
-    means = sums[..., :-1] / np.maximum(sums[..., -1:], 1e-9)
-    return np.hstack([means[:, MEMBRANE, :n_membrane], means[:, nucleus, n_membrane:]]).astype(np.float32)
+    weights = np.maximum(sums[..., -1:], 1e-9)
+    return np.hstack(
+        [sums[:, MEMBRANE, :n_membrane] / weights[:, MEMBRANE], sums[:, nucleus, n_membrane:-1] / weights[:, nucleus]]
+    )

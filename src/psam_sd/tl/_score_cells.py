@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from spatialdata import SpatialData
 
-from psam_sd._errors import InputError, closest, quoted
+from psam_sd._errors import InputError, quoted
 from psam_sd._sdata import get_labels, notes, set_pixel_size
 from psam_sd._sdata.linking import check_table_key, is_ours, store_table
 from psam_sd._sdata.notes import result_key
@@ -17,22 +17,18 @@ from psam_sd._sdata.tables import as_image_notes, image_notes
 from psam_sd._tiles.memo import shared_passes
 from psam_sd._version import FORMAT_VERSION, __version__
 from psam_sd.pp._normalize import as_pixel_levels, get_scaling
-from psam_sd.seg._masks import Keys, Sample, get_samples, one_each, sample_name, tidy_masks, with_cells
+from psam_sd.seg._masks import Keys, Sample, get_samples, one_each, tidy_masks, with_cells
+from psam_sd.tl._batch_scores import Member, batch_names, score_batches
 from psam_sd.tl._calibrations import (
     COMPARTMENTS,
     CalibrationSource,
-    Stored,
     borrowed_calibrations,
-    fit_batch,
-    score_spectra,
     stored_calibrations,
 )
 from psam_sd.tl._describe import describe, micrometres
 from psam_sd.tl._measure import Measurements, channel_names, measure, measurement_fingerprint
 from psam_sd.tl._settings import ReferencesLike, Settings, get_settings
 from psam_sd.tl._table import align_channels, build_table, earlier_measurements, score_columns
-
-_CELLS_AT_ONCE = 1 << 15
 
 
 @shared_passes()
@@ -117,22 +113,26 @@ def score_cells(
     if (spatial_um := micrometres(sdata, samples, measured)) is not None:
         table.obsm["spatial_um"] = spatial_um
 
+    scalings = [get_scaling(sdata, image, settings.method, own) for image, own in zip(images, markers, strict=True)]
     if settings.method.calibrated:
         if calibration is None and not refit:
             current = {one.checksum for one in measured}
             kept = stored_calibrations(earlier, settings.references).items()
             frozen = {batch: stored for batch, stored in kept if set(stored["fitted_on"]) <= current}
-        scores, calibrations = _calibrated_scores(
-            sdata, samples, measured, settings, markers, batches, frozen, obs["qc_pass"].to_numpy()
-        )
+        members = [
+            Member(batch, one.checksum, len(one.spatial), sample.nuclei is not None, as_pixel_levels(scaling))
+            for sample, one, batch, scaling in zip(samples, measured, batches, scalings, strict=True)
+        ]
+        scores, calibrations = score_batches(table, settings.references, markers[0], members, frozen)
     else:
         scores = np.concatenate([one.scores for one in measured if one.scores is not None])
-        scalings = [get_scaling(sdata, image, settings.method, own) for image, own in zip(images, markers, strict=True)]
         calibrations = [{name: np.stack([scaling[name] for scaling in scalings]) for name in ("low", "span")}]
     membrane = settings.references.classes_in("membrane")
     for compartment, values in zip(COMPARTMENTS, np.split(scores, [len(membrane)], axis=1), strict=True):
         columns = score_columns(settings.references.classes_in(compartment))
-        table.obsm[f"psam_{compartment}"] = pd.DataFrame(values, table.obs_names, pd.Index(columns, dtype=object))
+        table.obsm[f"psam_{compartment}"] = pd.DataFrame(
+            values, table.obs_names, pd.Index(columns, dtype=object), copy=False
+        )
 
     table.uns["psam"] = {
         "format_version": FORMAT_VERSION,
@@ -164,20 +164,6 @@ def score_cells(
     settings.remember(sdata)
 
 
-def batch_names(sdata: SpatialData, samples: Sequence[Sample], batch_key: str | None) -> list[str]:
-    names = [sample_name(sdata, sample.image.key) for sample in samples]
-    if batch_key == "sample":
-        return names
-    rows = [notes(sdata, "sample_sheet").get(name, {}).get("metadata", {}) for name in names]
-    if batch_key is not None and (
-        lacking := [name for name, row in zip(names, rows, strict=True) if batch_key not in row]
-    ):
-        raise InputError(
-            f"The sample sheet gives no {batch_key!r} for {quoted(lacking)}. {closest(batch_key, ['sample', *rows[0]])}"
-        )
-    return [str(row.get(batch_key or "batch", "all")) for row in rows]
-
-
 def _with_masks(sdata: SpatialData, sample: Sample) -> Sample:
     image = sample.image
     if not sample.has_masks:
@@ -200,54 +186,3 @@ def _measure_once(
     unchanged = noted is not None and noted["made_from"] == measurement_fingerprint(sdata, sample, settings)
     earlier = earlier_measurements(table, noted, channel_names(sample.image)) if noted and unchanged else None
     return earlier or measure(sdata, sample, settings)
-
-
-def _calibrated_scores(
-    sdata: SpatialData,
-    samples: Sequence[Sample],
-    measured: Sequence[Measurements],
-    settings: Settings,
-    markers: list[list[int]],
-    batches: list[str],
-    frozen: dict[str, Stored],
-    passed: np.ndarray,
-) -> tuple[np.ndarray, list[Stored]]:
-    # Membrane classes see the whole cell: a ring alone misses nuclear markers, and holds the most spill.
-    spectra = {
-        compartment: np.concatenate(
-            [(one.means[part] - one.means[f"hot_{part}"])[:, own] for one, own in zip(measured, markers, strict=True)]
-        )
-        for compartment, part in zip(COMPARTMENTS, ("whole", "nucleus"), strict=True)
-    }
-    areas = {
-        "membrane": np.concatenate([one.columns["area"] for one in measured]),
-        "nucleus": np.concatenate(
-            [
-                one.columns["nucleus_area" if sample.nuclei else "area"]
-                for sample, one in zip(samples, measured, strict=True)
-            ]
-        ),
-    }
-    counts = [len(one.spatial) for one in measured]
-    scores = np.zeros((len(passed), len(settings.references.classes)), np.float32)
-    calibrations = []
-    for batch in dict.fromkeys(batches):
-        members = [position for position, name in enumerate(batches) if name == batch]
-        rows = np.flatnonzero(np.repeat(np.equal(batches, batch), counts))
-        if batch not in frozen:
-            pixels = [
-                as_pixel_levels(get_scaling(sdata, samples[i].image, settings.method, markers[i])) for i in members
-            ]
-            good = rows[passed[rows]]
-            fitted = fit_batch(settings.references, spectra, areas, good, pixels, [counts[i] for i in members])
-            frozen[batch] = {
-                "batch": batch,
-                "fitted_on": np.array([measured[i].checksum for i in members], dtype=object),
-                **fitted,
-            }
-        calibrations.append(frozen[batch])
-        for some in np.array_split(rows, len(rows) // _CELLS_AT_ONCE + 1):
-            scores[some] = score_spectra(
-                frozen[batch], settings.references, {name: values[some] for name, values in spectra.items()}
-            )
-    return scores, calibrations

@@ -13,11 +13,11 @@ from psam_sd._kernels.similarity import scale_spectra, unit_rows
 from psam_sd._kernels.unmix import unmix_spectra
 from psam_sd._sdata import add_image, get_image, get_table
 from psam_sd._sdata.notes import free_key
-from psam_sd._sdata.tables import image_notes
+from psam_sd._sdata.tables import image_notes, link_columns
 from psam_sd._tiles import Tile, map_tiles
 from psam_sd.pp._tissue_mask import get_tissue
 from psam_sd.references import References
-from psam_sd.tl._calibrations import COMPARTMENTS, get_calibration, markers_of, stored_calibrations
+from psam_sd.tl._calibrations import by_compartment, markers_of, over_all_markers, stored_calibrations
 from psam_sd.tl._cohort import marker_intensities, passing, references_of, settings_of
 from psam_sd.tl._table import score_columns
 
@@ -55,7 +55,7 @@ def unmix(sdata: SpatialData | AnnData, *, table_key: str = "psam", pixels: bool
         np.zeros(table.n_obs, np.float32),
         np.zeros(table.n_obs, bool),
     )
-    regions = table.obs[table.uns.get("spatialdata_attrs", {}).get("region_key", "region")]
+    regions = table.obs[link_columns(table).region]
     for position, (image_key, noted) in enumerate(images.items()):
         low, span, members = _linear_model(table, references, position, noted["batch"])
         rows = np.flatnonzero(regions == noted["region"])
@@ -76,20 +76,11 @@ def _linear_model(
     table: AnnData, references: References, image: int, batch: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The zero and the unit (m,) of each marker, and a typical cell (k, m) of each class in those units."""
-    members = references.matrix.to_numpy(np.float32).copy("C")
     if table.uns["psam"]["params"]["method"] == "paper":
-        low, span = (
-            np.concatenate([one[name] for one in table.uns["psam"]["calibration"].values()]) for name in ("low", "span")
-        )
-        return low[image], span[image], members
-    stored = stored_calibrations(table, references)[batch]
-    low, span = np.zeros((2, len(references.markers)))
-    for compartment in reversed(COMPARTMENTS):
-        if (used := markers_of(references, compartment)).any():
-            calibration = get_calibration(stored, compartment)
-            low[used], span[used] = calibration.background, calibration.spread
-            members[np.ix_((references.compartments == compartment).to_numpy(), used)] = calibration.typical
-    return low, span, (members / span).astype(np.float32)
+        (scalings,) = table.uns["psam"]["calibration"].values()
+        return scalings["low"][image], scalings["span"][image], references.matrix.to_numpy(np.float32).copy("C")
+    joined = over_all_markers(references, by_compartment(stored_calibrations(table, references)[batch]))
+    return joined.background, joined.spread, (joined.typical / joined.spread).astype(np.float32)
 
 
 def _as_shares(amounts: np.ndarray) -> np.ndarray:

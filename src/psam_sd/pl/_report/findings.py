@@ -9,16 +9,9 @@ from anndata import AnnData
 
 from psam_sd import tl
 from psam_sd._errors import quoted
+from psam_sd._sdata.tables import result_column
 from psam_sd.references.colors import UNCLASSIFIED
-from psam_sd.tl._cohort import (
-    channel_indices,
-    intensities,
-    passing,
-    references_of,
-    result_column,
-    rows_of_sample,
-    samples_of,
-)
+from psam_sd.tl._cohort import channel_indices, intensities, passing, references_of, rows_of_sample, samples_of
 
 _MANY_UNCLASSIFIED, _MANY_FAILING = 0.2, 0.1
 _CLOSE_CALL, _MANY_CLOSE_CALLS = 0.25, 0.25

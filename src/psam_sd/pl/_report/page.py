@@ -10,11 +10,12 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
 from psam_sd._sdata import get_table
+from psam_sd._sdata.tables import result_column
 from psam_sd.pl._palette import palette
 from psam_sd.pl._report.findings import find_problems, sample_summary
 from psam_sd.pl._report.methods import methods_paragraph, parameters
 from psam_sd.pl._report.pictures import draw_sections
-from psam_sd.tl._cohort import categories, measured_pixel_sizes, passing, references_of, result_column, sample_metadata
+from psam_sd.tl._cohort import categories, measured_pixel_sizes, passing, references_of, sample_metadata
 
 
 def report(

@@ -13,8 +13,9 @@ from spatialdata import SpatialData
 from psam_sd import pl, tl
 from psam_sd._sdata import get_table, nuclear_channels
 from psam_sd._sdata.notes import result_key
+from psam_sd._sdata.tables import result_column
 from psam_sd.pl._view import MOST_SAMPLES, Region, View, cell_width, sample_table, views
-from psam_sd.tl._cohort import passing, result_column
+from psam_sd.tl._cohort import passing
 from psam_sd.tl._interstitial import INTERSTITIAL
 
 _DPI, _SCREEN_DPI = 170, 120
