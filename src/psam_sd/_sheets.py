@@ -20,6 +20,7 @@ from psam_sd._logging import logger
 
 Grid = list[list[str]]
 
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _SEPARATORS = "\t;,|"
 # Spreadsheets run text that starts with one of these, unless an apostrophe comes first.

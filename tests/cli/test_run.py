@@ -110,10 +110,25 @@ def test_bad_input_gets_a_message_and_writes_nothing(psam, tmp_path, line, messa
     assert set(tmp_path.iterdir()) == before
 
 
-def test_check(psam):
-    result = psam("check refs.csv a.ome.tif")
+@pytest.mark.parametrize("arguments", ["refs.csv a.ome.tif", "a.ome.tif refs.csv", "a.ome.tif b.ome.tif -r refs.csv"])
+def test_check(psam, arguments):
+    result = psam(f"check {arguments}")
     assert result.exit_code == 0
     assert "dead marker: Foxp3" in result.output
+    assert result.output.count("matches background") == 1
+
+
+def test_template_and_check_take_what_run_takes(psam, tmp_path):
+    (tmp_path / "samples.csv").write_text("image\na.ome.tif\nb.ome.tif\n")
+    assert psam("template samples.csv -o sheet.csv").exit_code == 0
+    assert (tmp_path / "sheet.csv").read_text().splitlines()[0].split(",")[2:] == CHANNELS
+    assert "nothing but noise in b" in psam("check refs.csv samples.csv").output
+
+
+def test_a_template_that_was_not_filled_in_is_refused(psam, tmp_path):
+    psam("template a.ome.tif -o sheet.csv")
+    assert "not been filled in" in psam("run a.ome.tif -r sheet.csv -o out.zarr").output
+    assert not (tmp_path / "out.zarr").exists()
 
 
 def test_demo(psam, tmp_path):

@@ -93,6 +93,30 @@ def test_the_command_writes_from_a_store_and_replaces_nothing(typed, tmp_path):
     assert (tmp_path / "a.h5ad").read_text() == "mine"
 
 
+def test_the_command_writes_all_or_nothing(typed, tmp_path):
+    typed.write(tmp_path / "typed.zarr", update_sdata_path=False)
+    arguments = [f"--outlines={tmp_path}/a.geojson", f"--cells={tmp_path}/a.csv", f"--class-maps={tmp_path}/a.tif"]
+    result = CliRunner().invoke(main, ["export", str(tmp_path / "typed.zarr"), *arguments, "--image=other"])
+    assert "Choose among" in result.output
+    assert [path.name for path in tmp_path.iterdir()] == ["typed.zarr"]
+
+
+def test_results_that_were_joined_to_a_table_are_exported_and_not_its_own_columns(tmp_path):
+    sdata = ps.datasets.tissue(shape=(128, 128))
+    sdata["truth"].obs["confidence"] = "sure"
+    sdata["truth"].obs["sample"] = "my name for it"
+    ps.run(sdata, ps.datasets.tissue_references(), cells_key="tissue_true_cells", table_key="truth")
+    table = sdata["truth"]
+    table.uns["psam_cell_type_colors"] = ["teal"] * len(table.obs["psam_cell_type"].cat.categories)
+    ps.io.export_outlines(sdata, tmp_path / "a.geojson", table_key="truth", cluster_key="psam_cell_type")
+    cells = [feature["properties"] for feature in json.loads((tmp_path / "a.geojson").read_text())["features"]]
+    confidences = {cell["measurements"]["instance_id"]: cell["measurements"]["confidence"] for cell in cells}
+    assert confidences == pytest.approx(table.obs.set_index("instance_id")["psam_confidence"].to_dict(), abs=1e-4)
+    assert cells[0]["classification"]["color"] == [0, 128, 128]
+    ps.io.export_cells(sdata, tmp_path / "a.csv", table_key="truth")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "a.csv")["CD3"], table.obsm["psam_mpi"]["CD3"], rtol=1e-6)
+
+
 def test_an_unknown_format_or_image_is_refused(typed, tmp_path):
     with pytest.raises(ps.InputError, match="which format"):
         ps.io.export_cells(typed, tmp_path / "cells.xls")

@@ -242,3 +242,8 @@ def test_a_template_is_read_once_it_is_filled_in(tmp_path):
     assert filled == References.from_dict({"T": ["=CD3"], "generic nucleus": ["DAPI"]})
     assert filled.unused_markers == ["CD20"]
     assert "already exists" in str(CliRunner().invoke(template, arguments).exception)
+
+
+def test_a_format_that_could_not_be_read_back_is_not_written(tmp_path):
+    with pytest.raises(ps.InputError, match="which format"):
+        ps.datasets.tissue_references().write(tmp_path / "references.xls")

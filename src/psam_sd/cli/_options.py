@@ -1,6 +1,10 @@
 """Options that several commands share."""
 
+from pathlib import Path
+
 import click
+
+EXISTING = click.Path(exists=True, path_type=Path)
 
 
 class ManyFilesCommand(click.Command):
@@ -33,3 +37,15 @@ ALIASES = click.option(
     callback=_as_aliases,
     help="The channel of a marker that the image calls something else.",
 )
+CHANNELS = click.option(
+    "--channels", type=EXISTING, metavar="FILE", help="A list of the channels' names, in place of the image's own."
+)
+OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+PIXEL_SIZE = click.option(
+    "--pixel-size", type=float, metavar="UM", help="The width of a pixel in micrometres, in place of the file's own."
+)
+SERIES = click.option("--series", type=int, metavar="N", help="For a file with several images: which one, from 0.")
+TABLE_KEY = click.option(
+    "--table-key", default="psam", show_default=True, metavar="NAME", help="The name of the table of results."
+)
+Z = click.option("--z", metavar="PLANE|max|mean", help="For a Z stack: a plane, from 0, or a projection.")

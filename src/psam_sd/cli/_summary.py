@@ -15,5 +15,5 @@ def print_summary(sdata: "SpatialData", output: Path) -> None:
     width = max(map(len, counts.index), default=0)
     for name, count in counts.items():
         click.echo(f"  {name:<{width}}  {count:>9,}  {count / len(cells):6.1%}")
-    failed = f", of which {failures:,} failed quality control" if (failures := (~cells["qc_pass"]).sum()) else ""
-    click.echo(f"Saved {len(cells):,} cells{failed}, to {output}.")
+    failed = f" Of them, {failures:,} failed quality control." if (failures := (~cells["qc_pass"]).sum()) else ""
+    click.echo(f"Saved {len(cells):,} cells to {output}.{failed}")

@@ -1,33 +1,56 @@
 """`psam check`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 import psam_sd as ps
-from psam_sd.cli._options import ALIASES
+from psam_sd.cli._inputs import open_images, sample_keys
+from psam_sd.cli._options import ALIASES, CHANNELS, EXISTING, SERIES, Z
 
-FILE = click.Path(exists=True, path_type=Path)
+# These come by the dozen with a sound table, and would bury the others.
+_IN_ONE_LINE = {
+    "matches background": "Under --method paper, blank cells could pass for {}.",
+    "unused channel": "No class uses {}.",
+}
 
 
-@click.command()
-@click.argument("paths", metavar="[REFERENCES] [IMAGE]...", nargs=-1, type=FILE)
-@click.option("-r", "--references", type=FILE, help="The reference table, if it is not the first argument.")
-@click.option("--channels", type=FILE, help="A list of the channels' names, if the image has none.")
+@click.command(short_help="Look for faults in a reference table.")
+@click.argument("paths", metavar="[REFERENCES] [IMAGE]...", nargs=-1, type=EXISTING)
+@click.option("-r", "--references", type=EXISTING, help="The reference table, if it is not the first argument.")
+@CHANNELS
+@Z
+@SERIES
 @ALIASES
-def check(paths: tuple[Path, ...], references: Path | None, channels: Path | None, aliases: dict[str, str]) -> None:
+def check(paths: tuple[Path, ...], references: Path | None, aliases: dict[str, str], **reading: Any) -> None:
     """Look for classes that are too alike and, with an image, for markers that are missing, dead or unused.
 
-    The exit code is 1 only if a run would be refused.
+    IMAGE is anything that `psam run` takes. The exit code is 1 only if a run would be refused.
     """
-    if references is None and not paths:
-        raise click.UsageError("Give the reference table.")
-    table, images = ps.References.read(references or paths[0]), paths if references else paths[1:]
-    click.echo(table)
-    checks = [table.check(ps.io.read_image(image, channels=channels), aliases=aliases) for image in images]
-    findings = dict.fromkeys(
-        (row.kind, row.message) for frame in checks or [table.check()] for row in frame.itertuples()
-    )
-    click.echo("\n" + ("\n".join(f"{kind}: {message}" for kind, message in findings) or "Nothing to report."))
-    if any(kind == "missing marker" for kind, _ in findings):
+    import pandas as pd
+
+    from psam_sd.references._write import SUFFIXES
+
+    images = list(paths)
+    if references is None:
+        if not images:
+            raise click.UsageError("Give the reference table.")
+        # `psam run` has the image first, so people type that here too.
+        references = next((path for path in images if path.suffix.lower() in SUFFIXES), images[0])
+        images.remove(references)
+    table = ps.References.read(references)
+    click.echo(f"{table}\n")
+    checks = [table.check()]
+    if images:
+        sdata = open_images(images, **reading)
+        checks += [table.check(sdata, image_key=key, aliases=aliases) for key in sample_keys(sdata)]
+    findings = pd.concat(checks).drop_duplicates()
+    for kind, found in findings.groupby("kind", sort=False):
+        brief = _IN_ONE_LINE.get(str(kind))
+        for message in [brief.format(", ".join(found["subject"]))] if brief else found["message"]:
+            click.echo(f"{kind}: {message}")
+    if findings.empty:
+        click.echo("Nothing to report.")
+    if (findings["kind"] == "missing marker").any():
         raise SystemExit(1)

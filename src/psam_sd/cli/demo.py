@@ -8,7 +8,7 @@ import psam_sd as ps
 from psam_sd.cli._summary import print_summary
 
 
-@click.command()
+@click.command(short_help="Try it all on a simulated tissue.")
 @click.option(
     "-o",
     "--output",

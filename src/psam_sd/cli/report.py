@@ -5,13 +5,16 @@ from pathlib import Path
 import click
 
 import psam_sd as ps
+from psam_sd.cli._options import EXISTING, TABLE_KEY
 
 
-@click.command()
-@click.argument("stores", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--output", "-o", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The HTML file.")
-@click.option("--groupby", help="A column that describes samples, such as the diagnosis, to compare by.")
-@click.option("--table-key", default="psam", show_default=True, help="The name of the table of results.")
+@click.command(short_help="Write a one-page report of results.")
+@click.argument("stores", nargs=-1, required=True, type=EXISTING)
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The HTML file.")
+@click.option(
+    "--groupby", metavar="COLUMN", help="A column that describes samples, such as the diagnosis, to compare by."
+)
+@TABLE_KEY
 def report(stores: tuple[Path, ...], output: Path, groupby: str | None, table_key: str) -> None:
     """Write one self-contained HTML page about the results in STORES.
 
@@ -19,4 +22,5 @@ def report(stores: tuple[Path, ...], output: Path, groupby: str | None, table_ke
     """
     has_pixels = len(stores) == 1 and stores[0].is_dir()
     results = ps.io.read_image(stores[0]) if has_pixels else ps.io.merge_tables(stores, table_key=table_key)
-    click.echo(ps.pl.report(results, output, groupby=groupby, table_key=table_key))
+    ps.pl.report(results, output, groupby=groupby, table_key=table_key)
+    click.echo(f"Wrote {output}.")

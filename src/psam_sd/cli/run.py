@@ -2,25 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import psam_sd as ps
-from psam_sd.cli._options import ALIASES, ManyFilesCommand
+from psam_sd.cli._inputs import open_images, sample_keys
+from psam_sd.cli._options import ALIASES, CHANNELS, EXISTING, PIXEL_SIZE, SERIES, ManyFilesCommand, Z
 from psam_sd.cli._summary import print_summary
 
-if TYPE_CHECKING:
-    from spatialdata import SpatialData
-
-FILE = click.Path(exists=True, path_type=Path)
-_FILES: dict[str, Any] = {"type": FILE, "multiple": True, "metavar": "FILE..."}
+_FILES: dict[str, Any] = {"type": EXISTING, "multiple": True, "metavar": "FILE..."}
 
 
-@click.command(cls=ManyFilesCommand)
-@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=FILE)
-@click.option("-r", "--references", required=True, type=FILE, help="The table of which markers define which class.")
+@click.command(cls=ManyFilesCommand, short_help="Type the cells of one or more images.")
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=EXISTING)
+@click.option("-r", "--references", required=True, type=EXISTING, help="The table of which markers define which class.")
 @click.option(
     "-o",
     "--output",
@@ -33,9 +31,7 @@ _FILES: dict[str, Any] = {"type": FILE, "multiple": True, "metavar": "FILE..."}
     "--nuclei", **_FILES, help="Masks of nuclei, one for each image, in order. With no masks, nuclei are found."
 )
 @click.option("--cells", **_FILES, help="Masks of whole cells, one for each image, in order.")
-@click.option(
-    "--pixel-size", type=float, metavar="UM", help="The width of a pixel in micrometres, if the file has none."
-)
+@PIXEL_SIZE
 @click.option(
     "--method",
     type=click.Choice(["robust", "paper"]),
@@ -48,7 +44,7 @@ _FILES: dict[str, Any] = {"type": FILE, "multiple": True, "metavar": "FILE..."}
     default="unmicst",
     show_default=True,
     metavar="NAME",
-    help="unmicst, watershed, cellpose, or a model file.",
+    help="unmicst, watershed, cellpose, cellpose:MODEL, or a model file.",
 )
 @click.option(
     "--nuclear-channel", "channel", metavar="NAME", help="The nuclear stain, if it is not named DAPI, Hoechst or DNA."
@@ -59,21 +55,26 @@ _FILES: dict[str, Any] = {"type": FILE, "multiple": True, "metavar": "FILE..."}
     metavar="UM",
     help="The width of a nucleus, in pixels if there is no pixel size. It is measured by default.",
 )
-@click.option("--channels", type=FILE, help="A list of the channels' names, if the image has none.")
-@click.option("--markers", type=FILE, help="MCMICRO's markers.csv: names the channels and subtracts blank cycles.")
+@CHANNELS
+@click.option(
+    "--markers",
+    type=EXISTING,
+    metavar="FILE",
+    help="As --channels, and subtracts the blank cycles that the table marks.",
+)
 @ALIASES
-@click.option("--z", metavar="PLANE", help="For a Z stack: a plane from 0, 'max' or 'mean'.")
+@Z
 @click.option("--masks", metavar="NAME", help="In an MCMICRO or steinbock folder with several segmentations: which.")
-@click.option("--series", type=int, help="For a file with several images: which one, from 0.")
+@SERIES
 @click.option("--include", **_FILES, help="QuPath annotations (GeoJSON) to keep to, one file for each image.")
 @click.option("--exclude", **_FILES, help="QuPath annotations (GeoJSON) to leave out, one file for each image.")
 @click.option("--artefacts/--no-artefacts", default=True, help="Look for saturated patches, folds and hot pixels.")
 @click.option("--microarray", is_flag=True, help="Find the cores of a tissue microarray, and make each a sample.")
-@click.option("--layout", type=FILE, help="The sheet that names the cores of the microarray.")
+@click.option("--layout", type=EXISTING, help="The sheet that names the cores of the microarray.")
 @click.option(
     "--batch", "batch_key", metavar="COLUMN", help="Calibrate by 'sample', or by a column of the sample sheet."
 )
-@click.option("--calibration", type=FILE, metavar="STORE", help="Apply the calibration of an earlier output.")
+@click.option("--calibration", type=EXISTING, metavar="STORE", help="Apply the calibration of an earlier output.")
 @click.option("--refit", is_flag=True, help="Calibrate again on all samples, after adding some to an output.")
 @click.option("--class-maps/--no-class-maps", default=True, help="Save the class maps, which take the most space.")
 @click.option(
@@ -110,23 +111,27 @@ def run(
     Example:
       psam run biopsy.ome.tif --references references.csv --output biopsy.zarr --report biopsy.html
     """
-    from psam_sd.io._read_project import is_project
+    from psam_sd.io._read_project import pair_masks
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise ps.InputError(f"The report is a web page, so its name must end in .html, unlike '{report}'.")
     table = ps.References.read(references)
-    reading: dict[str, Any] = {"channels": channels or markers, "pixel_size": options["pixel_size"], "z": z}
-    if len(images) == 1 and is_project(images[0]):
-        sdata = ps.io.read_project(images[0], masks=masks, **reading)
-    else:
-        sdata = ps.io.read_image(images, series=series, **reading)
-    keys = _input_keys(sdata)
-    _read_masks(sdata, keys, nuclei, cells)
+    sdata = open_images(
+        images, channels=channels or markers, pixel_size=options["pixel_size"], z=z, series=series, masks=masks
+    )
+    keys = sample_keys(sdata)
+    for kind, paths in [("nuclei", nuclei), ("cells", cells)]:
+        if paths and len(paths) != len(keys):
+            raise ps.InputError(
+                f"There are {len(keys)} images and {len(paths)} files after --{kind}. Give one for each, in order."
+            )
+    for key, nuclei_path, cells_path in zip_longest(keys, nuclei, cells):
+        pair_masks(sdata, key, nuclei=nuclei_path, cells=cells_path)
     with _cluster(workers, scheduler):
         if markers is not None:
             # The blank's deviation differs by image, which only the paper's scaling by image undoes.
             ps.pp.subtract_blank(sdata, markers, standardize=options["method"] == "paper")
-            keys = _input_keys(sdata)
+            keys = sample_keys(sdata)
         if microarray or layout:
             for key in keys:
                 ps.pp.find_cores(sdata, image_key=key, layout=layout)
@@ -135,32 +140,7 @@ def run(
         print_summary(sdata, output)
         if report is not None:
             ps.pl.report(sdata, report)
-            click.echo(f"The report is {report}.")
-
-
-def _input_keys(sdata: "SpatialData") -> list[str]:
-    from psam_sd._sdata import input_image_keys
-
-    return input_image_keys(sdata)
-
-
-def _read_masks(sdata: "SpatialData", keys: list[str], nuclei: tuple[Path, ...], cells: tuple[Path, ...]) -> None:
-    """Pair masks with images in the sample sheet, where a later run on the store finds them too."""
-    from psam_sd._sdata import notes
-    from psam_sd.seg._masks import sample_name
-
-    rows = [notes(sdata, "sample_sheet").setdefault(sample_name(sdata, key), {}) for key in keys]
-    given: dict[Any, tuple[Path, ...]] = {"nuclei": nuclei, "cells": cells}
-    for kind, paths in given.items():
-        if paths and len(paths) != len(keys):
-            raise ps.InputError(
-                f"There are {len(keys)} images and {len(paths)} files after --{kind}. Give one for each, in order."
-            )
-        for key, row, path in zip(keys, rows, paths, strict=False):
-            name = f"{key}_input_{kind}"
-            if row.get(f"{kind}_key") == name and name in sdata:
-                del sdata[name]
-            row[f"{kind}_key"] = ps.io.read_labels(sdata, path, image_key=key, name=name, kind=kind)
+            click.echo(f"Wrote {report}.")
 
 
 @contextmanager

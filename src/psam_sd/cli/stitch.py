@@ -6,22 +6,23 @@ from typing import Any
 import click
 
 import psam_sd as ps
+from psam_sd.cli._options import CHANNELS, EXISTING, OVERWRITE, PIXEL_SIZE, Z
 
 
 @click.command()
-@click.argument("cycles", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("cycles", nargs=-1, required=True, type=EXISTING)
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The .ome.tif to write.")
-@click.option("--channels", "--markers", metavar="FILE", help="A list of all cycles' channels, such as markers.csv.")
-@click.option("--pixel-size", type=float, metavar="UM", help="In micrometres, if the files lack it or are wrong.")
+@CHANNELS
+@PIXEL_SIZE
 @click.option("--grid", type=(int, int), metavar="ROWS COLUMNS", help="For tiles that are not named like r1_c2.")
 @click.option("--overlap", type=float, help="For a folder of tiles: a fraction such as 0.1, or pixels such as 205.")
 @click.option("--pattern", help="The tiles' names, where each channel has a file: 'tile{tile}_{channel}.tif'.")
-@click.option("--z", metavar="PLANE|max|mean", help="For tiles that are Z stacks: a plane, from 0, or a projection.")
+@Z
 @click.option("--align-channel", metavar="NAME|NUMBER", help="The channel to align by.  [default: the nuclear stain]")
 @click.option("--max-shift", default=30.0, show_default=True, metavar="UM", help="How far the stage may have erred.")
 @click.option("--flip-x", is_flag=True, help="The stage runs from right to left.")
 @click.option("--flip-y", is_flag=True, help="The stage runs from bottom to top.")
-@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier run.")
+@OVERWRITE
 def stitch(cycles: tuple[Path, ...], output: Path, overwrite: bool, **options: Any) -> None:
     """Stitch raw tiles into one image, with Ashlar.
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from psam_sd._errors import InputError, closest
 from psam_sd.references import References
-from psam_sd.references.colors import GENERIC_NUCLEUS, UNCLASSIFIED, plain_nucleus
+from psam_sd.references._words import GENERIC_NUCLEUS, UNCLASSIFIED
+from psam_sd.references.colors import plain_nucleus
 
 # How common a class is in stroma, a follicle's mantle, its germinal centre, the T zone and a gland.
 _HABITATS = {

@@ -6,20 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import anndata
+import numpy as np
 import pandas as pd
 import shapely
 from anndata import AnnData
+from matplotlib.colors import to_rgb
 from spatialdata import SpatialData
 
 from psam_sd import _limits
-from psam_sd._errors import InputError, closest, quoted
+from psam_sd._errors import InputError, quoted
 from psam_sd._sdata import Raster, get_image, get_labels, get_table, known_pixel_size, notes
 from psam_sd._sdata.polygons import polygons_in_pixels
+from psam_sd._sdata.tables import link_columns
 from psam_sd._sheets import write_sheet
 from psam_sd._tiles.outlines import bounding_boxes, outlines
 from psam_sd.io._geojson import GEOJSON_SUFFIXES
 from psam_sd.io._output import CELL_SUFFIXES, TIFF_SUFFIXES, check_output, draft_of
 from psam_sd.io._pyramid import spool, write_pyramid
+from psam_sd.tl._cohort import calls, categories, intensities, rows_of_sample
 
 
 def export_cells(
@@ -78,17 +82,15 @@ def export_outlines(
     table = get_table(sdata, table_key)
     if "samples" not in table.uns.get("psam", {}):
         raise InputError(f"The table {table_key!r} holds no results. Use the table that ps.run adds.")
-    if cluster_key not in table.obs:
-        raise InputError(f"The table has no column {cluster_key!r}. {closest(cluster_key, table.obs.columns)}")
+    classes = categories(table, cluster_key)
     path = check_output(path, GEOJSON_SUFFIXES, overwrite=overwrite)
     samples = table.uns["psam"]["samples"]
     image = get_image(sdata, _choose_image(sdata, list(dict.fromkeys(samples["image_key"])), image_key))
     own = samples[samples["image_key"] == image.key]
-    classes = table.obs[cluster_key].astype("category")
     colors = dict(zip(classes.cat.categories, table.uns.get(f"{cluster_key}_colors", []), strict=False))
-    cells = pd.DataFrame({"class": classes, "confidence": table.obs["confidence"]})
-    cells = cells.set_axis(table.obs[table.uns["spatialdata_attrs"]["instance_key"]].astype(str))
-    cells = cells[(table.obs["sample"].isin(own.index) & classes.notna()).to_numpy()]
+    cells = pd.DataFrame({"class": classes, "confidence": calls(table, "confidence")})
+    cells = cells.set_axis(table.obs[link_columns(table).instance].astype(str))
+    cells = cells[np.any([rows_of_sample(table, sample) for sample in own.index], axis=0) & classes.notna().to_numpy()]
     records = cells.to_dict("index")
     with draft_of(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
@@ -108,9 +110,9 @@ def _flat(table: AnnData) -> pd.DataFrame:
     for key, columns in {"spatial": ["x", "y"], "spatial_um": ["x_um", "y_um"]}.items():
         if key in obsm:
             parts.append(pd.DataFrame(obsm[key][:, :2], table.obs_names, columns))
-    if table.X is not None:
+    if table.X is not None or "psam_mpi" in obsm:
         taken = {name for part in parts for name in part.columns}
-        parts.append(table.to_df().rename(columns=lambda name: f"mean:{name}" if name in taken else name))
+        parts.append(intensities(table).rename(columns=lambda name: f"mean:{name}" if name in taken else name))
     typed = {
         name.replace("/", "_"): name for name in table.uns.get("psam", {}).get("references", {}).get("classes", [])
     }
@@ -146,7 +148,7 @@ def _geometries(sdata: SpatialData, key: str, image: Raster, ids: pd.Index) -> I
 def _properties(label: str, cell: dict[str, Any], colors: dict[str, str]) -> dict[str, Any]:
     classification: dict[str, Any] = {"name": str(cell["class"])}
     if color := colors.get(cell["class"]):
-        classification["color"] = list(bytes.fromhex(color[1:7]))
+        classification["color"] = [round(255 * part) for part in to_rgb(color)]
     measurements = {} if pd.isna(cell["confidence"]) else {"confidence": round(float(cell["confidence"]), 4)}
     # QuPath's measurements are numbers, so an id that is text becomes the object's name.
     identity = {"measurements": {"instance_id": int(label), **measurements}} if label.isdigit() else {"name": label}

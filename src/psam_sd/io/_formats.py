@@ -42,7 +42,10 @@ def tiffs_in(folder: Path) -> list[Path]:
 def _open_folder(folder: Path) -> Stack:
     paths = tiffs_in(folder)
     if not paths:
-        raise InputError(f"'{folder}' holds no TIFF. For a folder from MCMICRO or steinbock, use ps.io.read_project.")
+        raise InputError(
+            f"'{folder}' holds no TIFF. Give the paths of the images themselves. In Python, a folder from MCMICRO or "
+            "steinbock is opened by ps.io.read_project."
+        )
     stacks = [open_tiff(path) for path in paths]
     first = stacks[0]
     if len(first.levels[0]) > 1 and len({stack.levels[0].name for stack in stacks}) == 1:
@@ -56,7 +59,8 @@ def _open_folder(folder: Path) -> Stack:
         if stack.levels[0].shape != first.levels[0].shape:
             raise InputError(
                 f"The channels in '{folder}' differ in size: '{first.path.name}' is {first.levels[0].shape[1:]} and "
-                f"'{stack.path.name}' is {stack.levels[0].shape[1:]}. Move out the file that does not belong."
+                f"'{stack.path.name}' is {stack.levels[0].shape[1:]}. Move out the file that does not belong. If each "
+                "file is an image of its own, give a list of their paths."
             )
     by_level = zip(*(stack.levels for stack in stacks), strict=False)
     levels = [da.concatenate(parts) for parts in by_level if len({part.shape for part in parts}) == 1]

@@ -48,10 +48,10 @@ def check_name(name: str) -> None:
         raise InputError(f"An element cannot be named {name!r}. Use letters, digits and '_-.': {element_name(name)!r}.")
 
 
-def free_name(sdata: "SpatialData", name: str | None, path: str | Path, image_key: str) -> str:
+def free_name(sdata: "SpatialData", name: str | None, path: str | Path, image_key: str, kind: str | None = None) -> str:
     """The name for an element that is read from a file. It never replaces another."""
     own = element_name(stem(path))
-    choices = [own, f"{image_key}_input_{own}"] if name is None else [name]
+    choices = [own, f"{image_key}_input_{kind or own}"] if name is None else [name]
     check_name(choices[0])
     for choice in choices:
         if choice not in sdata:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from psam_sd._errors import InputError, quoted
+from psam_sd._sheets import SHEET_SUFFIXES
 
 TIFF_SUFFIXES = (".tif", ".tiff")
-SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 CELL_SUFFIXES = (*SHEET_SUFFIXES, ".h5ad")
 
 

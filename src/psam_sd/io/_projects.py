@@ -114,5 +114,5 @@ def _choose_masks(folder: Path, choices: list[str], wanted: str | None, *, usual
         return wanted
     chosen = usual if usual in choices else next(iter(choices), None)
     if len(choices) > 1:
-        logger.info(f"Took the masks {chosen!r} among {quoted(choices)}. Choose others with masks=.")
+        logger.info(f"Took the masks {chosen!r} among {quoted(choices)}. Choose others with masks= (--masks).")
     return chosen

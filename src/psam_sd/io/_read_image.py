@@ -110,8 +110,8 @@ def _names(paths: list[Path], name: str | Sequence[str] | None) -> list[str]:
 def _channel_names(stack: Stack, markers: pd.DataFrame | None) -> list[str]:
     count = stack.sizes[0]
     if markers is None:
-        if not any(stack.names):
-            logger.info(f"'{stack.path}' does not name its channels. Give their names with channels=.")
+        if count > 1 and not any(stack.names):
+            logger.info(f"'{stack.path}' does not name its channels. Give their names with channels= (--channels).")
         return stack.names or [""] * count
     given = list(rows_for(markers, count, stack.path)["name"])
     ours, theirs = ([name.casefold() for name in names] for names in (stack.names, given))

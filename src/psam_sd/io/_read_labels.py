@@ -83,7 +83,7 @@ def read_labels(
     if path is None:
         raise InputError("Give the path of the mask too: read_labels(sdata, path).")
     image = get_image(sdata, image_key)
-    key = free_name(sdata, name, path, image.key)
+    key = free_name(sdata, name, path, image.key, kind)
     if Path(path).suffix.lower() in GEOJSON_SUFFIXES:
         outlines = _outlines(path, kind)
         check_on_image(outlines, image)
@@ -128,8 +128,8 @@ def _mask(path: str | Path, kind: Kind | None, plane: int | None) -> da.Array:
     if plane is None and len(planes) <= 4 and _is_grey(planes):
         return planes[0]
     raise InputError(
-        f"Mask '{path}' has {len(planes)} planes{f' ({quoted(names)})' if any(names) else ''}. Choose one with plane=, "
-        "from 0. If it is a colour picture of the cells, export their ids instead."
+        f"Mask '{path}' has {len(planes)} planes{f' ({quoted(names)})' if any(names) else ''}. Choose one with "
+        "read_labels(plane=), from 0. If it is a colour picture of the cells, export their ids instead."
     )
 
 

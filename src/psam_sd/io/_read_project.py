@@ -10,14 +10,14 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import notes
 from psam_sd._sdata.notes import check_pixel_size
-from psam_sd._sheets import require_file
+from psam_sd._sheets import SHEET_SUFFIXES, require_file
 from psam_sd.io._marker_list import MarkerList, read_marker_table
 from psam_sd.io._names import element_name
-from psam_sd.io._output import SHEET_SUFFIXES
 from psam_sd.io._projects import from_folder, is_mcmicro, is_steinbock
 from psam_sd.io._read_image import add_image_file
 from psam_sd.io._read_labels import Kind, read_labels
 from psam_sd.io._sample_sheet import from_sample_sheet
+from psam_sd.seg._masks import sample_name
 
 
 def read_project(
@@ -66,12 +66,22 @@ def read_project(
         check_pixel_size(sample.pixel_size)
         markers = marker_table(sample.markers) if given is None and sample.markers else given
         add_image_file(sdata, key, sample.image, markers=markers, pixel_size=pixel_size or sample.pixel_size, z=z)
-        files: dict[Kind, Path | None] = {"nuclei": sample.nuclei, "cells": sample.cells}
-        notes(sdata, "sample_sheet")[key] = {
-            f"{kind}_key": file and read_labels(sdata, file, image_key=key, name=f"{key}_input_{kind}", kind=kind)
-            for kind, file in files.items()
-        } | {"metadata": sample.metadata}
+        pair_masks(sdata, key, nuclei=sample.nuclei, cells=sample.cells)
+        notes(sdata, "sample_sheet")[key]["metadata"] = sample.metadata
     return sdata
+
+
+def pair_masks(sdata: SpatialData, image_key: str, *, nuclei: Path | None, cells: Path | None) -> None:
+    """Read an image's masks, and note them in the sample sheet, where a later run on the store finds them too."""
+    row = notes(sdata, "sample_sheet").setdefault(sample_name(sdata, image_key), {})
+    files: dict[Kind, Path | None] = {"nuclei": nuclei, "cells": cells}
+    for kind, file in files.items():
+        name = f"{image_key}_input_{kind}"
+        earlier = row.setdefault(f"{kind}_key", None)
+        if file is not None:
+            if earlier == name and name in sdata:
+                del sdata[name]
+            row[f"{kind}_key"] = read_labels(sdata, file, image_key=image_key, name=name, kind=kind)
 
 
 def is_project(path: str | Path) -> bool:

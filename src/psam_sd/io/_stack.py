@@ -77,7 +77,7 @@ def channel_first(stack: Stack, *, z: int | str | None, listed: Sequence[int]) -
         raise _z_stack(stack.path, planes.shape[depth])
     # CODEX keeps its cycles as time points, and only a marker list can tell those from a film.
     if planes.ndim > 1 and planes.size not in listed and planes.size != len(stack.names):
-        cycles = f"If these are cycles and their channels, name all {planes.size} with channels=."
+        cycles = f"If these are cycles and their channels, name all {planes.size} with channels= (--channels)."
         if z is None and depth >= 0:
             raise InputError(f"{_z_stack(stack.path, planes.shape[depth])} {cycles}")
         raise InputError(f"'{stack.path}' has {planes.shape} planes along the axes {axes}. {cycles}")
@@ -90,8 +90,8 @@ def channel_first(stack: Stack, *, z: int | str | None, listed: Sequence[int]) -
 
 def _z_stack(path: Path, depth: int) -> InputError:
     return InputError(
-        f"'{path}' is a Z stack of {depth} planes. Choose a plane (z=0 to z={depth - 1}) "
-        "or a projection (z='max' or z='mean')."
+        f"'{path}' is a Z stack of {depth} planes. With z= (--z), choose a plane, from 0 to {depth - 1}, "
+        "or a projection, 'max' or 'mean'."
     )
 
 

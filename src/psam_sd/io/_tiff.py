@@ -102,7 +102,7 @@ def _choose(tiff: TiffFile, path: Path, index: int | None) -> list[TiffPageSerie
     if index is None and (len(images) == 1 or are_pages):
         return images
     listing = quoted(f"{number}: {series.name or 'unnamed'} {series.shape}" for number, series in enumerate(everything))
-    raise InputError(f"'{path}' holds these images: {listing}. Choose one by its number, with series=.")
+    raise InputError(f"'{path}' holds these images: {listing}. Choose one by its number, with series= (--series).")
 
 
 def _area(series: TiffPageSeries) -> int:

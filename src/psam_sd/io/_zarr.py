@@ -45,7 +45,7 @@ def open_zarr(path: Path, series: int | None = None) -> Stack:
         numbered = sorted(int(name) for name in root.group_keys() if name.isdigit())
         if series in numbered or (series is None and len(numbered) == 1):
             return open_zarr(path / str(numbered[0] if series is None else series))
-        cure = "Choose one with series=." if numbered else "Give the path of the image inside it."
+        cure = "Choose one with series= (--series)." if numbered else "Give the path of the image inside it."
         raise InputError(f"'{path}' is not one OME-Zarr image: it holds {quoted(sorted(root.keys()))}. {cure}")
     multiscale = attributes["multiscales"][0]
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]

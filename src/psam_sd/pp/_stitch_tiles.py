@@ -57,7 +57,8 @@ def open_tile_folder(
         overlap = 0.1
     if overlap is None or not 0 < overlap < size.min():
         raise InputError(
-            f"Say how far the tiles of '{folder}' overlap with overlap=: a fraction such as 0.1, or pixels such as 205."
+            f"Say how far the tiles of '{folder}' overlap with overlap= (--overlap): a fraction such as 0.1, or "
+            "pixels such as 205."
         )
     step = size * (1 - overlap) if overlap < 1 else size - overlap
     channels = [
@@ -112,7 +113,8 @@ def _grid_cells(folder: Path, places: list[tuple[int, ...]], grid: tuple[int, in
         return {"as named": np.stack(ranks, axis=1)}
     if grid is None and len(places) > 1:
         raise InputError(
-            f"The names in '{folder}' do not say where its {len(places)} tiles lie. Give grid=(rows, columns)."
+            f"The names in '{folder}' do not say where its {len(places)} tiles lie. "
+            "Give grid=(rows, columns) (--grid ROWS COLUMNS)."
         )
     rows, columns = grid or (1, 1)
     if rows * columns != len(places):

@@ -75,10 +75,16 @@ def is_panel(table: pd.DataFrame) -> bool:
 
 def _classes_in_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The first column names the classes, unless another is headed so."""
-    if find_column(table.columns, _words.CLASS_HEADINGS) is not None:
+    if (names := find_column(table.columns, _words.CLASS_HEADINGS)) is not None:
         # A template's spare rows hold nothing but a compartment.
         content = table.loc[:, [plain(name) not in _words.COMPARTMENT_HEADINGS for name in table.columns]]
-        return table[(content != "").any(axis=1)]
+        filled = table[(content != "").any(axis=1)]
+        if len(filled) < len(table) and set(filled[names]) <= {_words.GENERIC_NUCLEUS}:
+            raise InputError(
+                "The reference table is a template that has not been filled in. Name a class in each row, put 1 under "
+                "its markers, and save it."
+            )
+        return filled
     headings = list(table.columns)
     headings[next((i for i, heading in enumerate(headings) if plain(heading) not in _CLASS_FIELDS), 0)] = "class"
     return table.set_axis(headings, axis=1)

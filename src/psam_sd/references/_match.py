@@ -75,11 +75,11 @@ def match_markers(
             if len(found) > 1:
                 logger.info(f"Marker {marker!r} is the first of these in {image_key!r}: " + _names(found, channels))
     if problems:
-        more = f" So it is with {len(problems) - 8} more." if len(problems) > 8 else ""
-        cure = "Rename it in the table, or pass aliases={marker: channel}."
+        more = [f"So it is with {len(problems) - 8} more."] * (len(problems) > 8)
+        cure = "Rename it in the table, or pass aliases={marker: channel} (--alias MARKER=CHANNEL)."
         if not matched:
             cure += " If these are classes, read the table with layout='markers_in_rows'."
-        raise InputError(f"{' '.join(problems[:8])}{more} {cure}")
+        raise InputError(("\n" if len(problems) > 1 else " ").join([*problems[:8], *more, cure]))
     if renamed := [f"{marker!r} to {channels[i]!r}" for i, marker in matched.items() if marker != channels[i]]:
         logger.info(f"Matched markers to channels of {image_key!r}: {', '.join(renamed)}.")
     return list(matched)

@@ -65,7 +65,7 @@ class References:
         Parameters
         ----------
         layout
-            `"classes_in_rows"`, `"markers_in_rows"`, `"scimap"`, `"celesta"`, `"astir"` or `"scyan"`.
+            `"classes_in_rows"`, `"markers_in_rows"`, `"lists"`, `"scimap"`, `"celesta"`, `"astir"` or `"scyan"`.
             By default it is told from the file.
         sheet
             The sheet of a workbook; by default the first that holds a table.
@@ -192,7 +192,7 @@ class References:
 
     def write(self, path: str | Path) -> None:
         """Write the table, with classes in rows, as CSV, TSV, Excel or YAML, by the path's suffix."""
-        write_table(self.to_frame(), Path(path))
+        write_table(self.to_frame(), Path(path).expanduser())
 
     def to_uns(self) -> dict[str, np.ndarray]:
         """A matrix and arrays of names, which AnnData can store."""

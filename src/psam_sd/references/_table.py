@@ -149,7 +149,7 @@ def _check_classes(parts: Parts) -> None:
     )
     if totals := [name for name in levels.index if plain(name) in {"sum", "total", "totals"}]:
         raise InputError(f"The row {quoted(totals)} of the reference table is not a class. Delete it.")
-    if "unclassified" in levels.index:
+    if _words.UNCLASSIFIED in levels.index:
         raise InputError("'unclassified' is what cells that fit no class are called. Rename or delete that class.")
     peak = levels.max(axis=1)
     if not (peak > 0).all():

@@ -6,6 +6,7 @@ from psam_sd._sheets import is_missing, plain, to_number
 
 MEMBRANE, NUCLEUS, RULE = "membrane", "nucleus", "cell"
 IGNORE = "ignore"
+UNCLASSIFIED, GENERIC_NUCLEUS = "unclassified", "generic nucleus"
 
 # Headings, reduced by `plain`, in order of preference.
 CLASS_HEADINGS = (

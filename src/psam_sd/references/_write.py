@@ -5,11 +5,13 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from psam_sd._sheets import write_sheet
+from psam_sd._errors import InputError, quoted
+from psam_sd._sheets import SHEET_SUFFIXES, write_sheet
 from psam_sd.references._table import Parts
 from psam_sd.references._words import IGNORE, RULE
 
-YAML_SUFFIXES = {".yaml", ".yml"}
+YAML_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (*SHEET_SUFFIXES, *YAML_SUFFIXES)
 
 
 def parts_to_table(parts: Parts) -> pd.DataFrame:
@@ -30,6 +32,8 @@ def parts_to_table(parts: Parts) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write a reference table in the format that the path's suffix names."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"'{path}' does not say which format to write. End its name in one of {quoted(SUFFIXES)}.")
     if path.suffix.lower() not in YAML_SUFFIXES:
         write_sheet(table, path)
         return

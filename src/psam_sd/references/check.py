@@ -10,6 +10,7 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
 from psam_sd._kernels.similarity import unit_rows
+from psam_sd._methods import get_method
 from psam_sd._sdata import Raster, get_image
 from psam_sd._sdata.channels import is_nuclear_stain
 from psam_sd._tiles.coarse import overview
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 Finding = tuple[str, str, str]
 # Adding one marker to five, or a low one to two, gives this cosine.
 _TOO_CLOSE = 0.91
-_PAPER_CUT = 0.5
 # The brightest of a million blocks of pure noise lies five deviations above their middle.
 _NOISE_MULTIPLE = 8.0
 
@@ -53,7 +53,7 @@ def _close_classes(references: "References") -> Iterator[Finding]:
 def _flat_classes(references: "References") -> Iterator[Finding]:
     for name, levels in references.matrix.iterrows():
         counted = ~references.ignored.loc[name].to_numpy()
-        if (cosine := unit_rows(levels.to_numpy()) @ unit_rows(counted)) >= _PAPER_CUT:
+        if (cosine := unit_rows(levels.to_numpy()) @ unit_rows(counted)) >= get_method("paper").cut:
             message = f"Flat background scores {cosine:.2f} for {name}, so method='paper' would give it to blank cells."
             yield "matches background", str(name), message
 

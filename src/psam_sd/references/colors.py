@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from skimage.color import deltaE_ciede2000, hsv2rgb, rgb2hsv, rgb2lab
 
+from psam_sd.references._words import GENERIC_NUCLEUS, UNCLASSIFIED
+
 if TYPE_CHECKING:
     from psam_sd.references import References
-
-UNCLASSIFIED = "unclassified"
-GENERIC_NUCLEUS = "generic nucleus"
 
 _GREYS = {GENERIC_NUCLEUS: "#70747c", UNCLASSIFIED: "#c4c4c4"}
 # The first lineages take these; later ones take whatever lies farthest from all that are in use.

@@ -10,7 +10,7 @@ from anndata import AnnData
 from psam_sd._errors import InputError, closest, quoted
 from psam_sd._sdata.channels import is_nuclear_stain
 from psam_sd._sdata.tables import labels_for
-from psam_sd.references.colors import UNCLASSIFIED
+from psam_sd.references._words import UNCLASSIFIED
 
 # Shares of a marker's bright level. Under the first it is spill; from the second it is high.
 _LOW, _HIGH = 0.25, 0.5
