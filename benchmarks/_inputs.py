@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import tifffile
 from spatialdata import SpatialData
 from spatialdata.models import Image2DModel, Labels2DModel
 
@@ -23,16 +24,25 @@ def kidney_sized_references():
     return ps.References.from_dict(membrane=membrane, nucleus=nucleus)
 
 
-def field(references, *, side=FIELD, dtype="uint8", pixel_size=0.25, glass=0.0):
+def field(references, *, side=FIELD, dtype="uint8", pixel_size=0.25, glass=0.0, rng=7):
     """Pixels (c, y, x), nuclei (y, x) and channel names of a square of tissue."""
-    tissue = ps.datasets.tissue(shape=(FIELD, FIELD), pixel_size=pixel_size, references=references, glass=glass, rng=7)
+    tissue = ps.datasets.tissue(
+        shape=(FIELD, FIELD), pixel_size=pixel_size, references=references, glass=glass, rng=rng
+    )
     pixels, nuclei = tissue["tissue"].to_numpy(), tissue["tissue_true_nuclei"].to_numpy().astype(np.uint32)
     if dtype == "uint8":
         pixels = pixels * (255 / pixels.max(axis=(1, 2), keepdims=True))
-    repeats = side // FIELD
+    repeats = -(-side // FIELD)
     offsets = np.arange(repeats**2, dtype=np.uint32).reshape(repeats, repeats) * nuclei.max()
     nuclei = np.block([[np.where(nuclei > 0, nuclei + offset, 0) for offset in row] for row in offsets])
-    return np.tile(pixels.astype(dtype), (1, repeats, repeats)), nuclei, list(tissue["tissue"].c.values)
+    pixels = np.tile(pixels.astype(dtype), (1, repeats, repeats))
+    return pixels[:, :side, :side], nuclei[:side, :side], list(tissue["tissue"].c.values)
+
+
+def write_tiff(path, pixels, channels, pixel_size, **encoding):
+    metadata = {"axes": "CYX", "Channel": {"Name": channels}, "PhysicalSizeX": pixel_size, "PhysicalSizeY": pixel_size}
+    tifffile.imwrite(path, pixels, ome=True, bigtiff=True, metadata=metadata, **encoding)
+    return path
 
 
 def in_memory(pixels, nuclei, channels):
