@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -69,11 +68,13 @@ def require_file(path: str | Path) -> Path:
 
 def read_text(path: str | Path) -> str:
     """The text of a small file."""
+    from bs4 import UnicodeDammit
+
     path = _small_file(path)
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"'{path}' is not text or an .xlsx workbook. Save it as CSV (UTF-8) or .xlsx.")
-    return str(text)
+    return text
 
 
 def read_grid(path: str | Path, *, sheet: str | None = None) -> Grid:

@@ -72,6 +72,12 @@ def test_old_mcmicro_flags_name_the_channels_and_a_second_call_starts_from_the_r
     assert list(sdata.images) == ["slide", "slide_subtracted"]
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_another_row_shows_which_mark_is_the_decimal_one(tmp_path, mark):
+    text = f"marker;background;exposure\nblank;;0{mark}500\nCD3;blank;1{mark}500"
+    assert subtract(tmp_path, flat_image(blank=10, CD3=100), text, standardize=False) == {"CD3": 70}
+
+
 def test_a_table_without_blanks_says_so(real_data, caplog):
     sdata = flat_image(**{f"c{index}": index for index in range(12)})
     ps.pp.subtract_blank(sdata, real_data / "formats" / "tables" / "mcmicro_markers.csv")
@@ -86,6 +92,7 @@ def test_a_table_without_blanks_says_so(real_data, caplog):
         ("marker,filter,background\nblank,Cy3,\nCD3,Cy5,blank", "another filter"),
         ("marker,background,exposure\nblank,,\nCD3,blank,50", "exposures"),
         ('marker,background,exposure\nblank,,500\nCD3,blank,"1,500"', "thousands"),
+        ("marker;background;exposure\nblank;;50,5\nCD3;blank;1.500", "thousands"),
         ("marker\nblank\nCD3", "wavelength"),
         ("marker\na\nb\nc", "3 names, but 'slide' has 2 channels"),
         ("marker,background\nCD3,bg\nbg,", "agree neither"),

@@ -143,6 +143,15 @@ def test_letters_beyond_ascii(tmp_path, encoding, name):
     assert read(tmp_path, CLEAN.replace("T cell", name).encode(encoding)).classes[0] == name
 
 
+def test_a_short_table_in_utf_8_is_not_taken_for_another_encoding(tmp_path):
+    assert read(tmp_path, "class,αSMA\nx,1\n").markers == ["αSMA"]
+
+
+def test_a_table_that_lost_its_column_of_classes_says_so(tmp_path):
+    with pytest.raises(ps.InputError, match="names no classes"):
+        read(tmp_path, "compartment,CD45,CD3\nmembrane,1,1\nmembrane,1,0\n")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

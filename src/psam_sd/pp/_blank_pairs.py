@@ -16,6 +16,7 @@ _WAVELENGTH_HEADINGS = (
     *("emissionwavelength", "emission", "fluorophore", "dye"),
 )
 _EXPOSURE_HEADINGS = ("exposure", "exposuretime", "exposurems", "exposuretimems")
+_PERHAPS_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?!\d)")
 _BLANK_NAME = re.compile(r"blank|background|autofl|empty|(?<![a-z])bg(?![a-z])", re.IGNORECASE)
 
 
@@ -107,13 +108,18 @@ def _exposure_ratio(table: pd.DataFrame, row: int, blank: int) -> float:
     fields = [] if column is None else [table[column][row], table[column][blank]]
     if all(map(is_missing, fields)):
         return 1.0
-    in_milliseconds = [field.casefold().removesuffix("ms") for field in fields]
-    own, blanks = map(to_number, in_milliseconds)
-    # "1,500" is 1.5 in some countries.
-    is_unclear = any(re.fullmatch(r"[1-9]\d{0,2},\d{3}\s*", field) for field in in_milliseconds)
-    if own is None or blanks is None or not (own > 0 and blanks > 0) or is_unclear:
+    own, blanks = (_exposure(field, table[column]) for field in fields)
+    if own is None or blanks is None or not (own > 0 and blanks > 0):
         raise InputError(
             f"The exposures of {quoted(table['name'][[row, blank]])} are {quoted(fields)}. "
             "Give both as positive numbers in one unit, with no separator of thousands."
         )
     return own / blanks
+
+
+def _exposure(field: str, column: pd.Series) -> float | None:
+    """None where "1,500" or "1.500" could be 1.5 or 1500, since no other row shows which mark is the decimal one."""
+    marked = _PERHAPS_THOUSANDS.match(field)
+    if marked and not any(marked[1] in other and not _PERHAPS_THOUSANDS.match(other) for other in column):
+        return None
+    return to_number(field.casefold().removesuffix("ms"))

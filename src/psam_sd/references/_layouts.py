@@ -73,6 +73,12 @@ def is_panel(table: pd.DataFrame) -> bool:
     return headings <= of_mcmicro or headings == {"channel", "name"} or headings >= {"channel", "name", "keep"}
 
 
+def require_names(column: pd.Series) -> None:
+    """Refuse a column of levels where the classes should be named."""
+    if all(_words.to_level(value) is not None for value in column):
+        raise InputError("The reference table names no classes. Put their names in a first column, called 'class'.")
+
+
 def _classes_in_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The first column names the classes, unless another is headed so."""
     if (names := find_column(table.columns, _words.CLASS_HEADINGS)) is not None:
@@ -86,7 +92,10 @@ def _classes_in_rows(table: pd.DataFrame) -> pd.DataFrame:
             )
         return filled
     headings = list(table.columns)
-    headings[next((i for i, heading in enumerate(headings) if plain(heading) not in _CLASS_FIELDS), 0)] = "class"
+    first = next((i for i, heading in enumerate(headings) if plain(heading) not in _CLASS_FIELDS), 0)
+    if not table.iloc[:, first].is_unique:
+        require_names(table.iloc[:, first])
+    headings[first] = "class"
     return table.set_axis(headings, axis=1)
 
 

@@ -12,7 +12,7 @@ from psam_sd._errors import InputError, closest, quoted
 from psam_sd._logging import logger
 from psam_sd._sheets import as_text, find_column, is_missing, plain, without_row_numbers
 from psam_sd.references import _words
-from psam_sd.references._layouts import one_row_a_class
+from psam_sd.references._layouts import one_row_a_class, require_names
 from psam_sd.references._words import MEMBRANE, NUCLEUS, RULE
 
 
@@ -100,8 +100,7 @@ def _with_class_column(table: pd.DataFrame) -> pd.DataFrame:
         return table
     if not pd.api.types.is_integer_dtype(table.index):
         return table.assign(**{"class": list(table.index)})
-    if all(_words.to_level(value) is not None for value in table.iloc[:, 0]):
-        raise InputError("The reference table names no classes. Put their names in a first column, called 'class'.")
+    require_names(table.iloc[:, 0])
     # This is a file in any layout, as pandas has read it.
     return one_row_a_class(as_text(table))
 
