@@ -19,7 +19,7 @@ demo: $(VENV)/ready
 test: $(VENV)/ready
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q -m "not extras" --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# Needs Java and Chromium too.
+# Needs Java, Chromium and SLURM too.
 test-all: test $(EXTRAS)/ready $(CELLPOSE3)/ready
 	$(EXTRAS)/bin/pytest -q -m extras
 	$(CELLPOSE3)/bin/pytest -q -m extras tests/seg/test_cellpose.py
