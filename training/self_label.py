@@ -12,6 +12,7 @@ from psam_sd._sdata import get_image, nuclear_channel
 from psam_sd.seg._example import NETWORK_DIAMETER, Example, class_targets
 from psam_sd.seg._resample import resize, zoomed
 from psam_sd.seg._survey import Scale, survey
+from psam_sd.seg._torch.devices import pick_device
 from psam_sd.seg._torch.networks import run_network
 from psam_sd.seg._watershed import watershed
 
@@ -27,6 +28,7 @@ _TISSUES = [
 
 def label_tissues(network: nn.Module, data: Path) -> list[Example]:
     """Label each tissue by the mean of eight turned and mirrored views. Doubtful places are ignored."""
+    network.to(pick_device(None))
     examples = []
     for name, rows, diameter in _TISSUES:
         raster = get_image(ps.io.read_image(data / name))

@@ -2,6 +2,7 @@
 
 import numba
 import numpy as np
+from joblib import Parallel, delayed
 from scipy import ndimage
 from skimage.measure import regionprops
 from skimage.segmentation import find_boundaries
@@ -14,9 +15,10 @@ from psam_sd.seg._survey import Scale, survey
 DIAMETER = 22
 SIZE = 256
 SPRITE = 56
+_SCENES_A_JOB = 25
 
 
-def cut_sprites(example: Example, rng: np.random.Generator, most: int) -> list[np.ndarray]:
+def _cut_sprites(example: Example, rng: np.random.Generator, most: int) -> list[np.ndarray]:
     """Depth (1 at the centre, 0 on the edge) and texture of whole nuclei, at one size and along one axis."""
     sprites = []
     regions = regionprops(example.labels)
@@ -153,8 +155,15 @@ def _layer(sprites: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, n
     return (image * (labels > 0)).astype(np.float32), labels
 
 
-def simulate_tissue(sprites: np.ndarray, count: int, rng: np.random.Generator) -> list[Example]:
-    """Scenes of nuclei in focus, over haze and unlabelled nuclei of other planes."""
+def simulate_tissue(real: list[Example], count: int, rng: np.random.Generator) -> list[Example]:
+    """Scenes of the nuclei of `real`, made on all cores."""
+    sprites = np.stack([sprite for example in real for sprite in _cut_sprites(example, rng, most=25)])
+    jobs = (delayed(_scenes)(sprites, _SCENES_A_JOB, child) for child in rng.spawn(count // _SCENES_A_JOB))
+    return [scene for scenes in Parallel(n_jobs=-1, mmap_mode="c")(jobs) for scene in scenes]
+
+
+def _scenes(sprites: np.ndarray, count: int, rng: np.random.Generator) -> list[Example]:
+    """Nuclei in focus, over haze and unlabelled nuclei of other planes."""
     scenes = []
     other, _ = _layer(sprites, rng)
     for _ in range(count):

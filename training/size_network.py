@@ -1,5 +1,7 @@
 """The network that judges the size of nuclei in a crop."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -9,7 +11,7 @@ from psam_sd.seg._augment import AUGMENTATIONS, degrade, random_crop
 from psam_sd.seg._diameter import CROP, LOG_SIZE_RANGE, LOG_SIZES
 from psam_sd.seg._example import Example
 from psam_sd.seg._resample import halve
-from psam_sd.seg._torch.losses import mixed_precision, stack
+from psam_sd.seg._torch.devices import mixed_precision
 from psam_sd.seg._torch.unet import compress, convolution
 
 
@@ -56,15 +58,20 @@ def _sample(levels: list[Example], rng: np.random.Generator) -> tuple[np.ndarray
     return image, np.append(votes / votes.sum() * occupied, not occupied).astype(np.float32)
 
 
-def size_loss(
-    network: nn.Module, pyramids: list[list[Example]], shares: np.ndarray, rng: np.random.Generator
-) -> Tensor:
-    """The cross-entropy of a batch of crops at random magnifications."""
+def draw_sizes(
+    pyramids: list[list[Example]], shares: np.ndarray, count: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Crops at random magnifications, each with the share of its vote that each class should get."""
     samples = []
-    for index in rng.choice(len(pyramids), 64, p=shares):
-        if len(samples) < 24 and (sample := _sample(pyramids[index], rng)):
+    while len(samples) < count:
+        if sample := _sample(pyramids[rng.choice(len(pyramids), p=shares)], rng):
             samples.append(sample)
-    images, targets = (stack(part, network) for part in zip(*samples, strict=True))
+    return samples
+
+
+def size_loss(network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+    """The cross-entropy of a batch from `draw_sizes`."""
+    images, votes = batch
     with mixed_precision(images.device):
         logits = network(images)
-    return nn.functional.cross_entropy(logits.float(), targets)
+    return nn.functional.cross_entropy(logits.float(), votes)

@@ -3,34 +3,57 @@
     python training/train_shipped.py DATA WORK
 
 DATA holds the real images; WORK takes checkpoints, from which a second call resumes.
+It uses a GPU if there is one, and every core to make crops.
 """
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from fields import Field, read_fields
+from joblib import cpu_count
 from quantize import quantize
 from self_label import label_tissues
-from simulate import cut_sprites, simulate_blanks, simulate_tissue
-from size_network import SizeNetwork, pyramid, size_loss
+from simulate import simulate_blanks, simulate_tissue
+from size_network import SizeNetwork, draw_sizes, pyramid, size_loss
+from torch import nn
 
 from psam_sd.seg._augment import AUGMENTATIONS, random_crop
 from psam_sd.seg._diameter import CROP, SIZE_MODEL
 from psam_sd.seg._example import Example, make_example, median_diameter
 from psam_sd.seg._model_file import SHIPPED_MODEL, SHIPPED_WEIGHTS, Description
 from psam_sd.seg._survey import Scale, survey
+from psam_sd.seg._torch.devices import pick_device
 from psam_sd.seg._torch.files import export_onnx, save_network
-from psam_sd.seg._torch.fit import fit
+from psam_sd.seg._torch.fit import Draw, Loss, fit
 from psam_sd.seg._torch.networks import PRESETS, build_network
-from psam_sd.seg._torch.session import sampling_shares
+from psam_sd.seg._torch.training import sampling_shares
 
 # The share of crops that each source gives.
 SHARES = {"tissue": 0.09, "cytology": 0.08, "culture": 0.07, "dsb2018": 0.28, "simulated": 0.46, "blank": 0.02}
 SELF_LABELLED_SHARE = 0.12
 DESCRIPTION = Description("U", "small", 1)
+PRESET = PRESETS["U", "small"]
+SCENES = 6000
+BATCH_SIZE = 64
+
+
+class Stage(NamedTuple):
+    """One run of the optimiser."""
+
+    name: str
+    steps: int
+    learning_rate: float
+    seed: int
+
+
+SIZE = Stage("size", 10_000, 3e-3, 0)
+ANNOTATED = Stage("annotated", 12_000, 4e-3, 1)
+SELF_LABELLED = Stage("self-labelled", 24_000, 3e-3, 2)
 
 
 def mix(examples: Sequence[Example], fields: Sequence[Field], sources: np.ndarray) -> np.ndarray:
@@ -45,15 +68,27 @@ def mix(examples: Sequence[Example], fields: Sequence[Field], sources: np.ndarra
     return weights
 
 
-def train_unet(network, examples, shares, *, steps: int, learning_rate: float, seed: int, work: Path) -> None:
-    preset = PRESETS["U", "small"]
+def draw_crops(
+    examples: Sequence[Example], shares: np.ndarray, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Images and targets."""
+    chosen = rng.choice(len(examples), BATCH_SIZE, p=shares)
+    return [random_crop(examples[index], PRESET.crop_size, AUGMENTATIONS, rng)[:2] for index in chosen]
 
-    def loss(rng):
-        chosen = rng.choice(len(examples), 8, p=shares)
-        return preset.loss(network, [random_crop(examples[i], preset.crop_size, AUGMENTATIONS, rng) for i in chosen])
 
-    checkpoint = work / f"unet-{seed}.checkpoint"
-    fit(network, loss, steps=steps, learning_rate=learning_rate, seed=seed, checkpoint=checkpoint, recipe=str(steps))
+def train(network: nn.Module, draw: Draw, loss: Loss, stage: Stage, work: Path) -> None:
+    fit(
+        network,
+        draw,
+        loss,
+        steps=stage.steps,
+        learning_rate=stage.learning_rate,
+        seed=stage.seed,
+        device=pick_device(None),
+        checkpoint=work / f"{stage.name}.checkpoint",
+        recipe=repr(stage),
+        workers=cpu_count() - 1,
+    )
 
 
 def train_size_network(fields: Sequence[Field], simulated: Sequence[Example], shares: np.ndarray, work: Path) -> None:
@@ -65,15 +100,7 @@ def train_size_network(fields: Sequence[Field], simulated: Sequence[Example], sh
     shares /= shares.sum()
     torch.manual_seed(0)
     network = SizeNetwork().to(memory_format=torch.channels_last)
-    fit(
-        network,
-        lambda rng: size_loss(network, pyramids, shares, rng),
-        steps=10_000,
-        learning_rate=3e-3,
-        seed=0,
-        checkpoint=work / "size.checkpoint",
-        recipe="size",
-    )
+    train(network, partial(draw_sizes, pyramids, shares, BATCH_SIZE), size_loss, SIZE, work)
     export_onnx(network, torch.zeros(2, 1, CROP, CROP), {0: torch.export.Dim("crops")}, {}, SIZE_MODEL)
 
 
@@ -82,8 +109,7 @@ def main(data: Path, work: Path) -> None:
     rng = np.random.default_rng(0)
     fields = list(read_fields(data, "train"))
     real = [make_example(field.image[None, None], field.labels, median_diameter(field.labels)) for field in fields]
-    sprites = np.stack([sprite for example in real for sprite in cut_sprites(example, rng, most=25)])
-    scenes, blanks = simulate_tissue(sprites, 2500, rng), simulate_blanks(300, rng)
+    scenes, blanks = simulate_tissue(real, SCENES, rng), simulate_blanks(300, rng)
     examples = real + scenes + blanks
     sources = [field.source if field.source == "dsb2018" else field.kind for field in fields]
     shares = mix(examples, fields, np.array(sources + ["simulated"] * len(scenes) + ["blank"] * len(blanks)))
@@ -91,10 +117,10 @@ def main(data: Path, work: Path) -> None:
     train_size_network(fields, scenes + blanks, shares, work)
     torch.manual_seed(0)
     network = build_network(DESCRIPTION)
-    train_unet(network, examples, shares, steps=36_000, learning_rate=3e-3, seed=1, work=work)
+    train(network, partial(draw_crops, examples, shares), PRESET.loss, ANNOTATED, work)
     tissues = label_tissues(network, data)
     shares = np.r_[(1 - SELF_LABELLED_SHARE) * shares, SELF_LABELLED_SHARE * sampling_shares(tissues)]
-    train_unet(network, examples + tissues, shares, steps=12_000, learning_rate=1e-3, seed=2, work=work)
+    train(network, partial(draw_crops, examples + tissues, shares), PRESET.loss, SELF_LABELLED, work)
 
     save_network(network, DESCRIPTION, SHIPPED_WEIGHTS)
     chosen = rng.choice(len(examples), 200)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy.ndimage import find_objects
 from seg_scenes import as_sdata, f1, photograph, scattered, write_unmicst_files
 from spatialdata.models import Labels2DModel
 
@@ -76,6 +77,21 @@ def test_only_the_annotated_part_of_a_slide_is_read():
     np.testing.assert_array_equal(field.images[0, 1], field.images[0, 0] // 2)
 
 
+def test_nuclei_between_two_annotated_fields_are_not_taught_as_background():
+    drawn = np.zeros((7 * 160, 7 * 200), np.int32)
+    drawn[160:320, :200], drawn[960:, 1000:1200] = TRUTH, TRUTH
+    sdata = as_sdata(np.tile(IMAGE, (7, 7)))
+    sdata["drawn"] = Labels2DModel.parse(drawn, dims=("y", "x"))
+    (box,) = find_objects(TRUTH.clip(0, 1))
+    first, second = read(sdata, labels_key="drawn")
+    for field in (first, second):
+        np.testing.assert_array_equal(field.images[0, 0], IMAGE[box])
+        assert f1(field.labels, TRUTH[box], iou=1) == 1
+    sdata["empty"] = Labels2DModel.parse(0 * drawn, dims=("y", "x"))
+    with pytest.raises(InputError, match="are empty"):
+        read(sdata, labels_key="empty")
+
+
 def test_targets_mark_the_contour_where_nuclei_touch():
     labels = np.zeros((20, 40), np.int32)
     labels[2:18, 4:20], labels[2:18, 20:36] = 1, 2
@@ -94,7 +110,7 @@ def test_each_augmentation_acts_alone_and_keeps_the_annotation_in_place(name):
     assert any(not np.allclose(a.image, b.image) for a, b in zip(plain, changed, strict=True))
     for crop in changed:
         assert np.corrcoef(crop.image.ravel(), crop.targets[2].ravel())[0, 1] < -0.6
-        assert ((crop.labels > 0) == (crop.targets[2] < 0.5)).mean() > 0.95
+        assert ((crop.labels > 0) == (crop.targets[2] < 128)).mean() > 0.95
 
 
 @pytest.mark.parametrize(

@@ -103,3 +103,20 @@ def test_a_wrong_model_is_an_error_not_the_default(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             segment(photograph(TRUTH), segmenter=segmenter)
+
+
+def test_a_model_from_a_gpu_runs_on_the_cpu(model):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    assert {weights.device.type for weights in torch.load(model).values()} == {"cpu"}
+    options = {} if is_version_3() else {"cellprob_threshold": -9, "flow_threshold": 0}
+    on_gpu, on_cpu = (
+        segment(photograph(UNSEEN)[:100, :120], segmenter=ps.seg.Cellpose(model, device=device, **options), diameter=30)
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu.any()
+    assert on_cpu.any()
+    if is_version_3():
+        assert f1(on_gpu, on_cpu, iou=0.85) > 0.95

@@ -1,4 +1,5 @@
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from seg_scenes import as_sdata, discs, f1, photograph, scattered, segment
 import psam_sd as ps
 from psam_sd._errors import InputError
 from psam_sd._tiles import graph
+from psam_sd.seg import _model_file
 from psam_sd.seg._diameter import SIZE_MODEL
 from psam_sd.seg._model_file import SHIPPED_MODEL, WEIGHTS
 
@@ -55,6 +57,18 @@ def test_model_files(tmp_path):
         segment(image, segmenter=path)
     with pytest.raises(InputError, match="not a finished model"):
         segment(image, segmenter=SIZE_MODEL)
+
+
+def test_a_model_and_its_working_memory_are_freed_after_use(monkeypatch):
+    def watched(path):
+        sessions.append(weakref.ref(session := open_session(path)))
+        return session
+
+    sessions, open_session = [], _model_file.open_session
+    _model_file.unload_models()
+    monkeypatch.setattr(_model_file, "open_session", watched)
+    assert segment(photograph(scattered())).any()
+    assert [session() for session in sessions] == [None]
 
 
 def test_weights_are_small_and_hold_no_paths():

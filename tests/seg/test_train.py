@@ -60,7 +60,7 @@ def test_the_shipped_network_agrees_in_both_precisions():
 def test_seeded_and_resumable(tmp_path, monkeypatch):
     from safetensors.numpy import load_file
 
-    from psam_sd.seg._torch import fit, session
+    from psam_sd.seg._torch import fit, training
 
     def run(name, **options):
         weights = load_file(ps.seg.train(PAIRS, tmp_path / f"{name}.safetensors", steps=6, batch_size=2, **options))
@@ -74,10 +74,10 @@ def test_seeded_and_resumable(tmp_path, monkeypatch):
             return random_crop(*arguments)
 
         crops = []
-        monkeypatch.setattr(session, "random_crop", crop)
+        monkeypatch.setattr(training, "random_crop", crop)
         return crops
 
-    random_crop = session.random_crop
+    random_crop = training.random_crop
     monkeypatch.setattr(fit, "_CHECKPOINT_STEPS", 2)
     whole = run("whole")
     assert not np.array_equal(run("other", rng=1), whole)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import psam_sd as ps
+from psam_sd.cli._options import OVERWRITE
 
 
 def _channel(name: str | None) -> Any:
@@ -34,13 +35,12 @@ def _channel(name: str | None) -> Any:
     metavar="LIST",
     help="'none', or any of real,rotation,scale,blur,saturation,brightness,noise.  [default: all]",
 )
-@click.option("--diameter", type=float, help="Of a typical object, in pixels.  [default: from the masks]")
 @click.option("--steps", type=int, default=2000, show_default=True)
 @click.option("--batch-size", type=int, default=8, show_default=True)
 @click.option("--learning-rate", type=float)
 @click.option("--seed", "rng", type=int, default=0, show_default=True)
 @click.option("--device", help="cpu, cuda or mps.  [default: a GPU if there is one]")
-@click.option("--overwrite", is_flag=True, help="Replace an existing model.")
+@OVERWRITE
 def train(
     data: Path,
     pretrained: str | None,

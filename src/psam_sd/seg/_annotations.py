@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import tifffile
+from scipy.ndimage import find_objects
 from skimage.measure import label
 from skimage.segmentation import watershed
 from spatialdata import SpatialData
@@ -16,8 +18,10 @@ from spatialdata import SpatialData
 from psam_sd import io
 from psam_sd._errors import InputError, quoted
 from psam_sd._limits import Limit
-from psam_sd._sdata import Raster, as_label_ids, get_image, get_labels, nuclear_channel
+from psam_sd._sdata import Raster, as_label_ids, get_image, get_labels
 from psam_sd._sheets import require_file
+from psam_sd._tiles import Tile, for_each_tile
+from psam_sd.seg._engine import stack_stains
 
 Channels = Sequence[str | int | None]
 
@@ -26,6 +30,8 @@ _ACQUISITION_MARK = "__"
 _IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".npy")
 _MASK_ENDINGS = ("_masks", "_mask", "_labels")
 _UNMICST_PAGES = 6
+# Annotations with an empty square of this side between them are separate fields.
+_FIELD_GAP = 256
 
 
 class Annotation(NamedTuple):
@@ -68,12 +74,30 @@ def _from_sdata(
     for keys, mask_key in zip(image_keys, labels_keys, strict=True):
         images = [get_image(sdata, key) for key in (keys if isinstance(keys, list | tuple) else [keys])]
         mask = get_labels(sdata, mask_key, like=images[0]).data
-        rows, columns = map(np.flatnonzero, da.compute(mask.any(axis=1), mask.any(axis=0)))
-        if not len(rows):
+        if not (windows := _annotated_windows(mask)):
             raise InputError(f"The labels {mask_key!r} are empty.")
-        # Beyond the annotated part of a slide lie nuclei that would be taught as background.
-        window = np.s_[..., rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        yield _annotation([_stains(image, channels)[window] for image in images], mask[window], repr(mask_key))
+        stains = [stack_stains(image, channels) for image in images]
+        for window in windows:
+            yield _annotation([stain[:, *window] for stain in stains], mask[window], repr(mask_key))
+
+
+def _annotated_windows(mask: da.Array) -> list[tuple[slice, slice]]:
+    """The box around each group of objects. Between the groups lie nuclei that would be taught as background."""
+    parts = for_each_tile(_occupied_boxes, mask, size=4 * _FIELD_GAP, label="Finding annotations")
+    boxes = np.concatenate(parts)
+    occupied = np.zeros(np.array(mask.shape) // _FIELD_GAP + 1, bool)
+    squares = tuple(boxes[:, :2].T // _FIELD_GAP)
+    occupied[squares] = True
+    groups = pd.DataFrame(boxes).groupby(label(occupied)[squares]).agg({0: "min", 1: "min", 2: "max", 3: "max"})
+    return [np.s_[top:bottom, left:right] for top, left, bottom, right in groups.to_numpy().tolist()]
+
+
+def _occupied_boxes(tile: Tile, mask: np.ndarray) -> np.ndarray:
+    """Top, left, bottom and right of the objects in each square of a tile."""
+    rows, columns = np.ogrid[: tile.height, : tile.width]
+    squares = (1 + rows // _FIELD_GAP * tile.width + columns // _FIELD_GAP) * (mask > 0)
+    boxes = [(y.start, x.start, y.stop, x.stop) for y, x in filter(None, find_objects(squares))]
+    return np.array(boxes, int).reshape(-1, 4) + [tile.y, tile.x] * 2
 
 
 def _pair_files(folder: Path) -> list[tuple[list[Path], Path]]:
@@ -121,7 +145,7 @@ def _from_pair(images: Any, mask: Any, channels: Channels, number: int) -> Annot
     if isinstance(mask, str | os.PathLike):
         name, mask = f"'{mask}'", io.read_labels(Path(mask)).data
     acquisitions = images if isinstance(images, list | tuple) else [images]
-    return _annotation([_stains(_as_raster(image, name), channels) for image in acquisitions], mask, name)
+    return _annotation([stack_stains(_as_raster(image, name), channels) for image in acquisitions], mask, name)
 
 
 def _as_raster(image: Any, name: str) -> Raster:
@@ -132,10 +156,6 @@ def _as_raster(image: Any, name: str) -> Raster:
         raise InputError(f"The image of {name} has the shape {array.shape}. It must be (y, x) or (c, y, x).")
     planes = da.from_array(array.reshape(-1, *array.shape[-2:]), chunks=-1, name=False)
     return Raster(name, [planes], [str(index) for index in range(len(planes))], {})
-
-
-def _stains(image: Raster, channels: Channels) -> da.Array:
-    return da.stack([image.data[nuclear_channel(image, channel)] for channel in channels])
 
 
 def _annotation(images: list[da.Array], mask: Any, name: str) -> Annotation:

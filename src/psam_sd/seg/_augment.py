@@ -18,7 +18,6 @@ class Crop(NamedTuple):
 
     image: np.ndarray
     targets: np.ndarray
-    """(4, y, x) float32 in 0..1."""
     labels: np.ndarray
 
 
@@ -34,7 +33,7 @@ def random_crop(
     acquisition = rng.integers(len(example.images)) if "real" in augment else 0
     image = degrade(sample_planes(example.images[acquisition], ys, xs), augment, rng)
     labels = sample_planes(example.labels[None], np.rint(ys), np.rint(xs))[0].astype(np.int32)
-    return Crop(image, sample_planes(example.targets, ys, xs) / 255, labels)
+    return Crop(image, np.rint(sample_planes(example.targets, ys, xs)).astype(np.uint8), labels)
 
 
 def degrade(image: np.ndarray, augment: Collection[str], rng: np.random.Generator) -> np.ndarray:

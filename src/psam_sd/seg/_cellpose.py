@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from psam_sd._errors import InputError, quoted
+from psam_sd.seg._interface import Prediction, Segmenter
 from psam_sd.seg._model_file import require, unreadable
-from psam_sd.seg._segmenter import Prediction, Segmenter
 
 # Cellpose's networks change their own state as they run, and torch uses all cores for each tile.
 _LOCK = threading.RLock()

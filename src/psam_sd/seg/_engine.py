@@ -1,6 +1,7 @@
 """Run any segmenter over an image of any size: one intensity scale, one nucleus size, no seams."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from psam_sd._kernels.survey import BLOCK, ids_in_blocks
 from psam_sd._kernels.warp import sample_labels, sample_planes
+from psam_sd._sdata import Raster, nuclear_channel
 from psam_sd._tiles import Tile, for_each_tile, graph
 from psam_sd._tiles.objects import Objects, TileObjects, label_tiles
+from psam_sd.seg._interface import Segmenter
 from psam_sd.seg._resample import resize
-from psam_sd.seg._segmenter import Segmenter
 from psam_sd.seg._survey import Scale, merge_stains, survey
 from psam_sd.seg._unmicst import STRIDE
 
@@ -21,6 +23,11 @@ _HALO_DIAMETERS = 3
 _FUNCTION_DIAMETER = 28
 # Nuclei that are this near a segmenter's own size are not worth resampling.
 _ZOOM_TOLERANCE = 1.08
+
+
+def stack_stains(image: Raster, channels: Sequence[str | int | None]) -> da.Array:
+    """The (c, y, x) `channels` of an image, where None stands for its nuclear stain."""
+    return da.stack([image.data[nuclear_channel(image, channel)] for channel in channels])
 
 
 def survey_image(image: da.Array) -> tuple[Scale, np.ndarray]:

@@ -6,15 +6,11 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
-from psam_sd._errors import InputError
-from psam_sd._limits import CELL_DIAMETER
 from psam_sd.seg._resample import resize, zoomed
 from psam_sd.seg._survey import Scale, merge_stains, survey
 
 # The networks see nuclei at this diameter, in pixels.
 NETWORK_DIAMETER = 16.0
-CELL_TO_NUCLEUS = 1.5
-_LEAST_DIAMETER = 2
 
 
 @dataclass(frozen=True)
@@ -27,15 +23,6 @@ class Example:
     """(4, y, x) uint8, where 255 is 1: nucleus, contour, background (all 0 where ignored), and touching."""
     labels: np.ndarray
     diameter: float
-
-
-def check_diameter(diameter: float | None) -> None:
-    """Refuse a size that no nucleus has."""
-    if diameter is not None and not _LEAST_DIAMETER <= diameter <= CELL_DIAMETER.most:
-        raise InputError(
-            f"The diameter must be from {_LEAST_DIAMETER} to {CELL_DIAMETER.most:,} pixels, not {diameter:g}. "
-            "Leave it out to have it measured."
-        )
 
 
 def median_diameter(labels: np.ndarray) -> float:

@@ -16,7 +16,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 SHIPPED_MODEL = WEIGHTS / "unmicst-u-small.onnx"
 SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".safetensors")
 SUFFIXES = (".onnx", ".safetensors")
-DESCRIPTION_KEY = "psam_sd"
+_DESCRIPTION_KEY = "psam_sd"
 
 
 class Description(NamedTuple):
@@ -27,16 +27,16 @@ class Description(NamedTuple):
     channels: int
 
     def to_metadata(self) -> dict[str, str]:
-        return {DESCRIPTION_KEY: json.dumps(self._asdict())}
+        return {_DESCRIPTION_KEY: json.dumps(self._asdict())}
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> "Description":
-        if DESCRIPTION_KEY not in (metadata or {}):
+    def from_metadata(cls, metadata: dict[str, str], path: Path) -> "Description":
+        if _DESCRIPTION_KEY not in metadata:
             raise InputError(
                 f"'{path}' is not a finished model of ps.seg.train. To use another network, pass a function that "
                 "runs it as the segmenter."
             )
-        return cls(**json.loads((metadata or {})[DESCRIPTION_KEY]))
+        return cls(**json.loads(metadata[_DESCRIPTION_KEY]))
 
 
 class Model(NamedTuple):
@@ -54,10 +54,15 @@ def require(module: str, extra: str) -> None:
 
 
 def load_model(path: Path, device: str | None) -> Model:
-    """The model in a file, which is read once a process unless it changes."""
+    """The model in a file, which is read again only if it changes or was unloaded."""
     if not path.is_file():
         raise InputError(f"There is no model file '{path}'. Check the path.")
     return _load_model(path, path.stat().st_mtime_ns, device)
+
+
+def unload_models() -> None:
+    """Free the loaded models. onnxruntime keeps each thread's working memory, about 140 MB, as long as its model."""
+    _load_model.cache_clear()
 
 
 @lru_cache(maxsize=2)

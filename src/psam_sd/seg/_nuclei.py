@@ -4,19 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import dask.array as da
 from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
+from psam_sd._limits import CELL_DIAMETER
 from psam_sd._logging import logger
-from psam_sd._sdata import Raster, add_image, add_labels, derived_key, get_image, known_pixel_size, nuclear_channel
+from psam_sd._sdata import Raster, add_image, add_labels, derived_key, get_image, known_pixel_size
 from psam_sd._sdata.elements import check_result_key
 from psam_sd.seg._cellpose import Cellpose, is_version_3
 from psam_sd.seg._diameter import estimate_diameter
-from psam_sd.seg._engine import segment_image, survey_image
-from psam_sd.seg._example import CELL_TO_NUCLEUS, NETWORK_DIAMETER, check_diameter
-from psam_sd.seg._segmenter import Function, Segmenter
+from psam_sd.seg._engine import segment_image, stack_stains, survey_image
+from psam_sd.seg._example import NETWORK_DIAMETER
+from psam_sd.seg._interface import Function, Segmenter
+from psam_sd.seg._model_file import unload_models
 from psam_sd.seg._segmenters import SegmenterLike, check_segmenter
+
+_CELL_TO_NUCLEUS = 1.5
+_LEAST_DIAMETER = 2
 
 
 def nuclei(
@@ -130,21 +134,19 @@ def _segment(
     for result in (key, maps_key) if probabilities else (key,):
         check_result_key(sdata, result)
     if diameter is not None:
-        if (pixel_size := known_pixel_size(sdata, image.key)) is None:
-            logger.info("%s: the pixel size is unknown, so the diameter is taken to be in pixels.", image.key)
-        diameter /= pixel_size or 1
-    check_diameter(diameter)
-    stains = da.stack([image.data[nuclear_channel(image, channel)] for channel in channels])
+        diameter = _in_pixels(diameter, known_pixel_size(sdata, image.key), image.key)
+    stains = stack_stains(image, channels)
     scale, signal = survey_image(stains)
     if diameter is None:
         measured = estimate_diameter(stains[:1], scale, signal)
-        diameter = (measured or NETWORK_DIAMETER) * (1 if role == "nuclei" else CELL_TO_NUCLEUS)
+        diameter = (measured or NETWORK_DIAMETER) * (1 if role == "nuclei" else _CELL_TO_NUCLEUS)
         # Stretched noise must not be segmented, though a user's function may look for other things than nuclei.
         if measured is None and not isinstance(segmenter, Function):
             signal[:] = 0
     found = segment_image(
         stains, segmenter, scale=scale, signal=signal, diameter=diameter, probabilities=probabilities, scratch=scratch
     )
+    unload_models()
     what = role.replace("_", " ")
     if found.number:
         logger.info("%s: %s %s, about %.0f pixels wide.", image.key, f"{found.number:,}", what, diameter)
@@ -156,3 +158,15 @@ def _segment(
     if found.maps is not None:
         names = ["nucleus", "contour", "background"]
         add_image(sdata, maps_key, found.maps, channels=names, like=image, role="probabilities")
+
+
+def _in_pixels(diameter: float, pixel_size: float | None, image_key: str) -> float:
+    if pixel_size is None:
+        logger.info("%s: the pixel size is unknown, so the diameter is taken to be in pixels.", image_key)
+    pixels = diameter / (pixel_size or 1)
+    if not _LEAST_DIAMETER <= pixels <= CELL_DIAMETER.most:
+        raise InputError(
+            f"The diameter must be from {_LEAST_DIAMETER} to {CELL_DIAMETER.most:,} pixels, not {pixels:g}. "
+            "Leave it out to have it measured."
+        )
+    return pixels

@@ -7,8 +7,8 @@ import numpy as np
 
 from psam_sd._errors import InputError
 from psam_sd.seg._cellpose import Cellpose
+from psam_sd.seg._interface import Function, Segmenter
 from psam_sd.seg._model_file import SUFFIXES
-from psam_sd.seg._segmenter import Function, Segmenter
 from psam_sd.seg._unmicst import UnMICST
 from psam_sd.seg._watershed import Watershed
 

@@ -8,7 +8,6 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd.seg._annotations import read_annotations
 from psam_sd.seg._augment import AUGMENTATIONS
-from psam_sd.seg._example import check_diameter
 from psam_sd.seg._model_file import SUFFIXES, Description, require
 
 _SUFFIXES = {"U": SUFFIXES, "P": (".safetensors",), "M": (".safetensors",)}
@@ -28,7 +27,6 @@ def train(
     envelope_channel: str | int | None = None,
     membrane_channels: Sequence[str | int] = (),
     augment: Collection[str] = AUGMENTATIONS,
-    diameter: float | None = None,
     steps: int = 2000,
     batch_size: int = 8,
     learning_rate: float | None = None,
@@ -56,7 +54,8 @@ def train(
         What to start from. True is the shipped weights for the small U, Cellpose's default model for Cellpose, and
         else random weights, as is False. Or give a model file, or the name of a Cellpose model.
     image_key, labels_key
-        In a SpatialData object: an image and its annotation, or lists of them.
+        In a SpatialData object: an image and its annotation, or lists of them. Each group of annotated objects is one
+        field, and the rest of the image is left out.
     channel
         The nuclear stain. The default is the first channel named like one.
     envelope_channel
@@ -66,8 +65,6 @@ def train(
     augment
         Any of ``"real"`` (the further acquisitions), ``"rotation"``, ``"scale"``, ``"blur"``, ``"saturation"``,
         ``"brightness"`` and ``"noise"``.
-    diameter
-        The width of a typical object in pixels. The default is the median of each mask.
     learning_rate
         The default depends on the network, and is lower for fine-tuning.
     rng
@@ -82,7 +79,6 @@ def train(
     architecture = _check_architecture(architecture, preset)
     path = _check_output(output, architecture, overwrite)
     augment = check_augmentations(augment)
-    check_diameter(diameter)
     if min(steps, batch_size) < 1 or rng < 0 or not (learning_rate is None or learning_rate > 0):
         raise InputError("steps, batch_size and learning_rate must be above 0, and rng must not be negative.")
     if membrane_channels and envelope_channel is not None:
@@ -92,11 +88,11 @@ def train(
     for module in ("torchvision", "safetensors", "onnxscript"):
         require(module, "train")
 
-    from psam_sd.seg._torch.session import Settings, run_session
+    from psam_sd.seg._torch.training import Settings, run_training
 
     annotations = read_annotations(data, channels, image_key, labels_key)
-    settings = Settings(augment, diameter, steps, batch_size, learning_rate, int(rng))
-    run_session(
+    settings = Settings(augment, steps, batch_size, learning_rate, int(rng))
+    run_training(
         annotations, Description(architecture, preset, min(len(channels), 2)), pretrained, settings, device, path
     )
     logger.info("Wrote '%s'.", path)

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from psam_sd.seg._example import NETWORK_DIAMETER
+from psam_sd.seg._interface import Prediction, Segmenter
 from psam_sd.seg._model_file import SHIPPED_MODEL, SHIPPED_WEIGHTS, Model, load_model
-from psam_sd.seg._segmenter import Prediction, Segmenter
 from psam_sd.seg._watershed import watershed
 
 # The networks halve an image three times.

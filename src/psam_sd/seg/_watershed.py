@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from psam_sd._kernels.basins import flood, measure
 from psam_sd.seg._example import NETWORK_DIAMETER
-from psam_sd.seg._segmenter import Prediction, Segmenter
+from psam_sd.seg._interface import Prediction, Segmenter
 
 
 def watershed(

@@ -1,4 +1,4 @@
-"""Where torch computes."""
+"""Where torch computes, and in which precision."""
 
 import torch
 
@@ -13,3 +13,12 @@ def pick_device(name: str | None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"torch cannot use the device {name!r} here. Try 'cuda', 'mps' or 'cpu'.") from error
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Compute in bfloat16 where the hardware has it, which nearly halves the time."""
+    if device.type == "cpu":
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    else:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

@@ -8,7 +8,7 @@ import onnx
 import torch
 from google.protobuf.message import DecodeError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import nn
 
 from psam_sd.seg._model_file import Description, unreadable
@@ -28,7 +28,6 @@ class _Softmax(nn.Module):
 
 def save_network(network: nn.Module, description: Description, path: Path) -> None:
     """Write the format that the suffix names."""
-    network = network.cpu().eval()
     if path.suffix.lower() == ".onnx":
         side = STRIDE * torch.export.Dim("rows"), STRIDE * torch.export.Dim("columns")
         example = torch.zeros(1, description.channels, 8 * STRIDE, 6 * STRIDE)
@@ -80,10 +79,10 @@ def load_network(path: Path) -> tuple[nn.Module, Description]:
             }
         else:
             with safe_open(path, "pt") as file:
-                metadata, weights = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (DecodeError, SafetensorError) as error:
+                metadata, weights = file.metadata() or {}, load_file(path)
+        description = Description.from_metadata(metadata, path)
+        network = build_network(description)
+        network.load_state_dict(weights)
+    except (DecodeError, SafetensorError, RuntimeError) as error:
         raise unreadable(path, error) from error
-    description = Description.from_metadata(metadata, path)
-    network = build_network(description)
-    network.load_state_dict(weights)
     return network.eval(), description

@@ -1,7 +1,8 @@
 """The training loop of every network."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, default_collate
 from tqdm.auto import tqdm
 
 from psam_sd._errors import InputError
@@ -16,42 +18,67 @@ from psam_sd._logging import logger
 
 _CHECKPOINT_STEPS = 500
 
+Draw = Callable[[np.random.Generator], Sequence[tuple[np.ndarray, ...]]]
+Loss = Callable[[nn.Module, Sequence[Tensor]], Tensor]
+
+
+@dataclass(frozen=True)
+class _Samples(Dataset):
+    """The samples of each step."""
+
+    draw: Draw
+    seed: int
+
+    def __getitem__(self, step: int) -> Sequence[tuple[np.ndarray, ...]]:
+        return self.draw(np.random.default_rng([self.seed, step]))
+
 
 def fit(
     network: nn.Module,
-    loss: Callable[[np.random.Generator], Tensor],
+    draw: Draw,
+    loss: Loss,
     *,
     steps: int,
     learning_rate: float,
     seed: int,
+    device: torch.device,
     checkpoint: Path,
     recipe: str,
+    workers: int = 0,
 ) -> None:
-    """Minimise `loss`, which draws a batch from the generator that it is given.
+    """Minimise `loss` on `device`, over batches that stack the samples of `draw`. The network ends on the CPU.
 
-    Each step has a seed of its own, so a run that resumes from `checkpoint` ends as an unbroken one would.
-    `recipe` describes the run; the checkpoint of another is refused.
+    Each step has a seed of its own, so neither resuming from `checkpoint` nor drawing in `workers` processes changes
+    the batches. `recipe` describes the run; the checkpoint of another is refused.
     """
-    network.train()
+    network.to(device).train()
     optimizer = torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=0.02, fused=True)
     start = _restore(checkpoint, network, optimizer, recipe) if checkpoint.exists() else 0
-    progress = tqdm(range(start, steps), "Training", total=steps, initial=start, disable=None)
+    batches = DataLoader(
+        _Samples(draw, seed),
+        batch_size=None,
+        sampler=range(start, steps),
+        collate_fn=default_collate,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+    )
     losses = []
-    for step in progress:
-        rng = np.random.default_rng([seed, step])
-        torch.manual_seed(rng.integers(2**32))
-        warm_up = min((step + 1) / min(200, steps / 10), 1)
-        optimizer.param_groups[0]["lr"] = learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
-        optimizer.zero_grad()
-        value = loss(rng)
-        value.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0, error_if_nonfinite=True, foreach=True)
-        optimizer.step()
-        losses.append(value.item())
-        if (step + 1) % _CHECKPOINT_STEPS == 0:
-            logger.info("Step %d of %d: loss %.4f", step + 1, steps, np.mean(losses[-_CHECKPOINT_STEPS:]))
-            _save(checkpoint, network, optimizer, {"recipe": recipe, "step": str(step + 1)})
-    network.eval()
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        for step, batch in enumerate(tqdm(batches, "Training", total=steps, initial=start, disable=None), start):
+            torch.manual_seed(seed * steps + step)
+            warm_up = min((step + 1) / min(200, steps / 10), 1)
+            optimizer.param_groups[0]["lr"] = learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
+            optimizer.zero_grad()
+            value = loss(network, [part.to(device) for part in batch])
+            value.backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 2.0, error_if_nonfinite=True)
+            optimizer.step()
+            losses.append(value.item())
+            if (step + 1) % _CHECKPOINT_STEPS == 0:
+                logger.info("Step %d of %d: loss %.4f", step + 1, steps, np.mean(losses[-_CHECKPOINT_STEPS:]))
+                _save(checkpoint, network, optimizer, {"recipe": recipe, "step": str(step + 1)})
+    # A file of weights on a GPU would need one to load.
+    network.cpu().eval()
 
 
 def _save(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, metadata: dict[str, str]) -> None:

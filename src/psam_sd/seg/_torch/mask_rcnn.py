@@ -16,8 +16,6 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import MultiScaleRoIAlign
 
-from psam_sd.seg._augment import Crop
-from psam_sd.seg._torch.losses import stack
 from psam_sd.seg._torch.pspnet import resnet
 from psam_sd.seg._torch.unet import compress
 
@@ -63,11 +61,12 @@ def mask_rcnn(channels: int, blocks: Sequence[int], width: int, features: int, m
     return network
 
 
-def detection_loss(network: nn.Module, crops: Sequence[Crop]) -> Tensor:
+def detection_loss(network: nn.Module, crops: Sequence[Tensor]) -> Tensor:
     """The sum of Mask R-CNN's losses."""
-    images = compress(stack([crop.image for crop in crops], network))
-    targets = [{name: value.to(images.device) for name, value in _objects(crop.labels).items()} for crop in crops]
-    return torch.stack(list(network(list(images), targets).values())).sum()
+    images, _, labels = crops
+    objects = map(_objects, labels.numpy(force=True))
+    targets = [{name: value.to(images.device) for name, value in found.items()} for found in objects]
+    return torch.stack(list(network(list(compress(images)), targets).values())).sum()
 
 
 def _objects(labels: np.ndarray) -> dict[str, Tensor]:

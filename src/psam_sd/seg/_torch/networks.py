@@ -1,18 +1,18 @@
 """The three UnMICST networks, at the published sizes and in small presets."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torchvision.models.detection import MaskRCNN
 
-from psam_sd.seg._augment import Crop
 from psam_sd.seg._model_file import Description
-from psam_sd.seg._torch.losses import ClassWeights, class_loss, stack
+from psam_sd.seg._torch.fit import Loss
+from psam_sd.seg._torch.losses import ClassWeights, class_loss
 from psam_sd.seg._torch.mask_rcnn import detect, detection_loss, mask_rcnn
 from psam_sd.seg._torch.pspnet import PSPNet
 from psam_sd.seg._torch.unet import UNet
@@ -25,12 +25,12 @@ class Preset(NamedTuple):
     """A network and how it is trained."""
 
     build: Callable[[int], nn.Module]
-    loss: Callable[[nn.Module, Sequence[Crop]], Tensor]
+    loss: Loss
     learning_rate: float
     crop_size: int
 
 
-def _weighted(base: tuple[float, float, float], touching: tuple[float, float, float]) -> Callable[..., Tensor]:
+def _weighted(base: tuple[float, float, float], touching: tuple[float, float, float]) -> Loss:
     return partial(class_loss, weights=ClassWeights(base, touching))
 
 
@@ -70,7 +70,7 @@ def build_network(description: Description) -> nn.Module:
 def run_network(network: nn.Module, image: np.ndarray) -> np.ndarray:
     """The probabilities, or for Mask R-CNN the labels, of a (c, y, x) image."""
     with _LOCK, torch.inference_mode():
-        batch = stack([image], network)
+        batch = torch.from_numpy(image[None]).to(next(network.parameters()).device)
         if isinstance(network, MaskRCNN):
             return detect(network, batch[0])
         return network(batch)[0].softmax(0).cpu().numpy()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from dask.base import tokenize
-from torch import Tensor, nn
+from torch import nn
 
 from psam_sd._errors import InputError
 from psam_sd._logging import logger
@@ -19,7 +19,7 @@ from psam_sd.seg._example import NETWORK_DIAMETER, Example, make_example, median
 from psam_sd.seg._model_file import SHIPPED_WEIGHTS, SUFFIXES, Description, require
 from psam_sd.seg._torch.devices import pick_device
 from psam_sd.seg._torch.files import load_network, save_network
-from psam_sd.seg._torch.fit import fit
+from psam_sd.seg._torch.fit import Loss, fit
 from psam_sd.seg._torch.flows import flow_loss
 from psam_sd.seg._torch.networks import PRESETS, build_network
 
@@ -30,7 +30,6 @@ class Settings(NamedTuple):
     """The arguments of `train` that shape the run."""
 
     augment: tuple[str, ...]
-    diameter: float | None
     steps: int
     batch_size: int
     learning_rate: float | None
@@ -39,14 +38,14 @@ class Settings(NamedTuple):
 
 class _Learner(NamedTuple):
     network: nn.Module
-    loss: Callable[[nn.Module, Sequence[Crop]], Tensor]
+    loss: Loss
     learning_rate: float
     crop_size: int
     diameter: float
     save: Callable[[Path], None]
 
 
-def run_session(
+def run_training(
     annotations: Iterable[Annotation],
     description: Description,
     pretrained: bool | str | Path,
@@ -58,22 +57,22 @@ def run_session(
     target = pick_device(device)
     torch.manual_seed(settings.seed)
     learner = (_cellpose if description.architecture == "cellpose" else _unmicst)(description, pretrained)
-    examples = _examples(annotations, settings.diameter, learner.diameter)
+    examples = _examples(annotations, learner.diameter)
     shares = sampling_shares(examples)
-    learner.network.to(target)
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def draw(rng: np.random.Generator) -> list[Crop]:
         chosen = [examples[index] for index in rng.choice(len(examples), settings.batch_size, p=shares)]
-        crops = [random_crop(one, learner.crop_size, settings.augment, rng, learner.diameter) for one in chosen]
-        return learner.loss(learner.network, crops)
+        return [random_crop(one, learner.crop_size, settings.augment, rng, learner.diameter) for one in chosen]
 
     checkpoint = path.with_name(path.name + ".checkpoint")
     fit(
         learner.network,
-        loss,
+        draw,
+        learner.loss,
         steps=settings.steps,
         learning_rate=settings.learning_rate or learner.learning_rate,
         seed=settings.seed,
+        device=target,
         checkpoint=checkpoint,
         recipe=tokenize(
             repr((description, str(pretrained), settings)), [(one.images, one.targets) for one in examples]
@@ -92,7 +91,7 @@ def sampling_shares(examples: Sequence[Example]) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _examples(annotations: Iterable[Annotation], diameter: float | None, seen_at: float) -> list[Example]:
+def _examples(annotations: Iterable[Annotation], seen_at: float) -> list[Example]:
     fields = list(annotations)
     diameters = np.array([median_diameter(field.labels) for field in fields])
     if np.isnan(diameters).all():
@@ -102,8 +101,8 @@ def _examples(annotations: Iterable[Annotation], diameter: float | None, seen_at
     diameters[few] = np.nanmedian(diameters)
     logger.info("Training on %d objects in %d fields.", sum(field.labels.max() for field in fields), len(fields))
     return [
-        make_example(field.images, field.labels, diameter or measured, field.targets, seen_at)
-        for field, measured in zip(fields, diameters, strict=True)
+        make_example(field.images, field.labels, diameter, field.targets, seen_at)
+        for field, diameter in zip(fields, diameters, strict=True)
     ]
 
 
