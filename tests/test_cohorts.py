@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import spatialdata
+import squidpy as sq
 from anndata import AnnData
 from scenes import CHANNELS, REFERENCES, cohort, discs, make, run_cohort, typed, types
+from scipy import sparse
 from spatialdata.models import Image2DModel, TableModel
 
 import psam_sd as ps
@@ -137,3 +139,28 @@ def test_the_users_columns_stay_and_their_edits_are_not_taken_for_measurements()
     assert list(table.obs["note"]) == list(range(64))
     assert "X_umap" in table.obsm
     assert "cell_type_nhood_enrichment" not in table.uns
+
+
+def test_adding_a_sample_keeps_the_users_additions_but_not_their_graph(tmp_path, caplog):
+    sdata = cohort("a", "b")
+    sdata["b"] = Image2DModel.parse(np.vstack([PIXELS[:1], PIXELS]), c_coords=["extra", *CHANNELS])
+    run_cohort(sdata, "a")
+    table = sdata["psam"]
+    table.layers["log"], table.obs["picked"], table.obsm["codes"] = (
+        np.log1p(table.X),
+        True,
+        sparse.eye(64, format="csr"),
+    )
+    table.var["clone"], table.uns["sample_notes"] = list("abcdefg"), "frozen"
+    sq.gr.spatial_neighbors_knn(table, library_key="sample")
+    run_cohort(sdata, "b", store=tmp_path / "both.zarr")
+    assert "'spatial_connectivities', 'spatial_distances' no longer apply" in caplog.text
+    after = ps.io.read_image(tmp_path / "both.zarr")["psam"]
+    assert not after.obsp
+    assert after.uns["sample_notes"] == "frozen"
+    assert list(after.var["clone"].dropna()) == list("abcdefg")
+    assert list(after.obs["picked"].isna()) == [False] * 64 + [True] * 64
+    assert (after.obsm["codes"].toarray() == np.eye(128, 64)).all()
+    np.testing.assert_array_equal(
+        after.layers["log"], np.pad(table.layers["log"], [(0, 64), (0, 1)], constant_values=np.nan)
+    )

@@ -114,3 +114,10 @@ def test_check():
 def test_a_merged_table_is_not_unmixed_into_zeros():
     with pytest.raises(ps.InputError, match="merged table"):
         ps.tl.unmix(ps.io.merge_tables([typed()]))
+
+
+def test_evaluate_takes_a_sheet_of_ids_and_classes():
+    sdata, known = typed(), pd.DataFrame({"Cell ID": [3, 2, 1], "Cell type": ["Epithelial", "T", "T"]})
+    assert ps.tl.evaluate(sdata, known).accuracy == pytest.approx(2 / 3)
+    with pytest.raises(ps.InputError, match="which cell"):
+        ps.tl.evaluate(sdata, known[["Cell type"]])

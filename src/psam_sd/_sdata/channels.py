@@ -46,8 +46,8 @@ def nuclear_channel(image: Raster, channel: str | int | None = None) -> int:
     found = [0] if len(image.channels) == 1 else nuclear_channels(image)
     if not found:
         raise InputError(
-            f"No channel of {image.key!r} is named like a nuclear stain (DAPI, Hoechst, DNA, histone): "
-            f"{quoted(image.channels, 60)}. Name it with channel= (--nuclear-channel on the command line)."
+            f"No channel of {image.key!r} is named like a nuclear stain (DAPI, Hoechst, DNA, histone). Name it with "
+            f"channel= (--nuclear-channel on the command line). The channels are {quoted(image.channels)}."
         )
     if len(found) > 1:
         logger.info("%s: the nuclear channel is %r, the first of %d.", image.key, image.channels[found[0]], len(found))

@@ -11,11 +11,10 @@ import zarr
 from dask.base import tokenize
 
 from psam_sd._sdata.raster import Raster
+from psam_sd._tiles.stored import backing_arrays, stored_array
 from psam_sd._version import __version__
 
 _ORIGIN = "psam_origin"
-# Dask keeps the array that `from_zarr` opened in a layer of this name.
-_OPENED = "original-from-zarr"
 
 
 def identity(data: da.Array) -> str:
@@ -43,17 +42,6 @@ def _describe(raster: Raster) -> tuple[Any, ...]:
 def path_token(path: str | Path) -> str:
     """Stands for a file in a store, which is shared, and must not give away the names of folders."""
     return tokenize(str(Path(path).resolve()))
-
-
-def backing_arrays(data: da.Array) -> list[zarr.Array]:
-    """The zarr arrays that computing `data` reads."""
-    return [layer[name] for name, layer in data.dask.layers.items() if name.startswith(_OPENED) and name in layer]
-
-
-def stored_array(data: da.Array) -> zarr.Array | None:
-    """The zarr array that `data` is nothing but."""
-    arrays = backing_arrays(data) if data.name.startswith("from-zarr") else []
-    return arrays[0] if arrays else None
 
 
 def folder_of(array: zarr.Array) -> Path | None:

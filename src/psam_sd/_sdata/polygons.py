@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import shapely
 from dask.base import tokenize
-from dask.task_spec import Task
 from geopandas import GeoDataFrame
 from spatialdata.transformations import get_transformation
 
@@ -16,7 +15,7 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._kernels.fill import fill_polygons
 from psam_sd._sdata.masks import MAX_ID
 from psam_sd._sdata.raster import Raster
-from psam_sd._tiles import tile_chunks
+from psam_sd._tiles.graph import Tile, from_tiles
 
 
 def shape_ids(shapes: GeoDataFrame) -> np.ndarray:
@@ -74,23 +73,23 @@ def draw_polygons(polygons: np.ndarray, ids: np.ndarray, shape: Sequence[int]) -
     order = np.argsort(-shapely.area(polygons), kind="stable")
     polygons, ids = polygons[order], ids[order]
     tree = shapely.STRtree(polygons)
-    chunks = tile_chunks(shape)
-    name = f"draw-{tokenize(shapely.get_coordinates(polygons), shapely.get_num_coordinates(polygons), ids, chunks)}"
-    layer = {}
-    for index, (rows, columns) in zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True):
-        own = np.sort(tree.query(shapely.box(columns.start, rows.start, columns.stop, rows.stop)))
-        layer[name, *index] = Task((name, *index), _draw_tile, polygons[own], ids[own], rows, columns)
-    return da.Array(layer, name, chunks, meta=np.empty((0, 0), np.uint32))
+
+    def own_polygons(tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+        own = np.sort(tree.query(shapely.box(tile.x, tile.y, tile.x + tile.width, tile.y + tile.height)))
+        return polygons[own], ids[own]
+
+    token = tokenize(shapely.get_coordinates(polygons), shapely.get_num_coordinates(polygons), ids)
+    return from_tiles(_draw, own_polygons, shape=shape, dtype=np.uint32, token=token)
 
 
-def _draw_tile(polygons: np.ndarray, ids: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+def _draw(tile: Tile, polygons: np.ndarray, ids: np.ndarray) -> np.ndarray:
     parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
-    points -= (columns.start, rows.start)
+    points -= (tile.x, tile.y)
     is_edge = ring_of_point[:-1] == ring_of_point[1:]
     edges = np.hstack([points[:-1], points[1:]])[is_edge]
     drawn, starts = np.unique(part_of_ring[ring_of_point[:-1][is_edge]], return_index=True)
-    labels = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint32)
+    labels = np.zeros((tile.height, tile.width), np.uint32)
     fill_polygons(labels, edges, np.append(starts, len(edges)), ids[polygon_of_part[drawn]])
     return labels

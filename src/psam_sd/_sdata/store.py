@@ -11,12 +11,13 @@ import zarr
 from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
-from psam_sd._sdata.identity import backing_arrays, fingerprint, folder_of, identity, stored_array
+from psam_sd._sdata.identity import fingerprint, folder_of, identity
 from psam_sd._sdata.journal import commit, recover, staging_folder
 from psam_sd._sdata.notes import all_notes, check_format, known_pixel_size, notes
 from psam_sd._sdata.raster import Raster
 from psam_sd._sdata.raster_format import level_paths, raster_folder
 from psam_sd._sdata.staging import is_plane, quiet_libraries, stage
+from psam_sd._tiles.stored import backing_arrays, stored_array
 
 _KINDS = ("images", "labels", "points", "shapes", "tables")
 
@@ -44,28 +45,33 @@ def comes_from(sdata: SpatialData, store: Path) -> bool:
     return sdata.path is not None and Path(str(sdata.path)).resolve() == store
 
 
+def is_store(path: Path) -> bool:
+    """Whether the path holds a SpatialData store. The first ones did not say so in their attributes."""
+    if not (path / "zarr.json").is_file() and not (path / ".zgroup").is_file():
+        return False
+    attributes = zarr.open(path, mode="r").attrs
+    if "ome" in attributes or "multiscales" in attributes:
+        return False
+    is_early = (path / ".zgroup").is_file() and any((path / kind).is_dir() for kind in _KINDS)
+    return "spatialdata_attrs" in attributes or is_early
+
+
 def check_is_store(store: Path) -> dict[str, Any]:
-    """The attributes of a SpatialData store. Anything else is never written to."""
-    is_group = (store / "zarr.json").is_file() or (store / ".zgroup").is_file()
-    attributes: dict[str, Any] = dict(zarr.open(store, mode="r").attrs) if is_group else {}
-    is_unmarked = (
-        (store / ".zgroup").is_file()
-        and "multiscales" not in attributes
-        and any((store / kind).is_dir() for kind in _KINDS)
-    )
-    if "spatialdata_attrs" not in attributes and not is_unmarked:
+    """The package's notes in a SpatialData store. Anything else is never written to."""
+    if not is_store(store):
         raise InputError(
             f"'{store}' exists and is not a SpatialData store. Choose another output; nothing was changed."
         )
-    check_format(attributes.get("psam", {}))
-    return attributes
+    noted: Any = zarr.open(store, mode="r").attrs.get("psam", {})
+    check_format(noted)
+    return noted
 
 
 def take_up(sdata: SpatialData, store: Path) -> None:
     """Add to the object what an earlier run has left in `store`, which then counts as the object's own."""
     if is_vacant(store) or comes_from(sdata, store):
         return
-    noted = check_is_store(store).get("psam", {})
+    noted = check_is_store(store)
     if not noted.get("results") and not (noted and any((store / "images" / key).exists() for key in sdata.images)):
         raise InputError(f"'{store}' holds other data. Choose another output; nothing was changed.")
     stored = open_store(store)

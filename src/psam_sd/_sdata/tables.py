@@ -42,6 +42,23 @@ def result_column(table: AnnData, name: str) -> str:
     return OUR_PREFIX + name if OUR_PREFIX + name in list(table.uns.get("psam", {}).get("joined_columns", [])) else name
 
 
+def intensities(table: AnnData, layer: str | None = None) -> pd.DataFrame:
+    """Cells by channels, over the whole cell or from a layer, also where the table is the user's."""
+    if (joined := "psam_mpi" if layer is None else f"psam_mpi_{layer}") in table.obsm:
+        return table.obsm[joined]
+    layers = [name for name in table.layers if name is not None]
+    if layer is not None and layer not in layers:
+        raise InputError(f"The table has no layer {layer!r}. {closest(layer, layers)}")
+    if layer is None and table.X is None:
+        raise InputError("The table holds no intensities. Use the table that `ps.run` adds.")
+    return table.to_df(layer)
+
+
+def channels_of(table: AnnData) -> pd.Index:
+    """The columns of `intensities`."""
+    return table.obsm["psam_mpi"].columns if "psam_mpi" in table.obsm else table.var_names
+
+
 def image_note(table: AnnData | None, image_key: str) -> dict[str, Any]:
     """What the table notes of one image, if anything."""
     frame = None if table is None else table.uns.get("psam", {}).get("images")

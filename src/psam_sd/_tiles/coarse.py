@@ -5,9 +5,10 @@ from itertools import groupby
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 
 from psam_sd._kernels.blocks import as_pixels, block_means, hot_pixels, sample_patches
-from psam_sd._tiles.graph import Tile, for_each_tile, tile_chunks
+from psam_sd._tiles.graph import Tile, for_each_tile, from_tiles
 from psam_sd._tiles.memo import shared
 
 _FINEST_BLOCK = 8
@@ -91,11 +92,14 @@ def _mosaic(tiles: tuple[Tile, ...], grids: tuple[np.ndarray, ...]) -> np.ndarra
 
 def upsample(grid: np.ndarray, shape: tuple[int, int]) -> da.Array:
     """A lazy uint8 mask of `shape` from its blocks."""
-    block, chunks = block_size(shape), tile_chunks(shape)
-    coarse = da.from_array(grid.astype(np.uint8), [[-(-size // block) for size in axis] for axis in chunks])
-    whole_blocks = [tuple(size * block for size in axis) for axis in coarse.chunks]
-    return coarse.map_blocks(_repeat, block, chunks=whole_blocks, meta=coarse._meta)[: shape[0], : shape[1]]
+    block, grid = block_size(shape), grid.astype(np.uint8)
+
+    def own_blocks(tile: Tile) -> tuple[np.ndarray, int]:
+        rows, columns = (slice(part.start // block, -(-part.stop // block)) for part in tile.window(0, shape))
+        return grid[rows, columns], block
+
+    return from_tiles(_repeat, own_blocks, shape=shape, dtype=np.uint8, token=tokenize(grid))
 
 
-def _repeat(grid: np.ndarray, block: int) -> np.ndarray:
-    return grid.repeat(block, axis=1).repeat(block, axis=0)
+def _repeat(tile: Tile, grid: np.ndarray, block: int) -> np.ndarray:
+    return grid.repeat(block, axis=1).repeat(block, axis=0)[: tile.height, : tile.width]

@@ -1,10 +1,10 @@
 """Cut rasters into one grid of tiles, whatever their chunks, and run a function on each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -16,11 +16,11 @@ from dask.task_spec import List, Task, TaskRef
 from dask.utils import funcname
 from numpy.typing import DTypeLike
 
+from psam_sd._tiles.pieces import Blocks, Window, gather
 from psam_sd._tiles.progress import progress_bar
 
 TILE = 1024
 _FAN_IN = 4
-Window = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,15 @@ def tile_chunks(shape: Sequence[int], size: int | None = None) -> tuple[tuple[in
     return da.core.normalize_chunks((*shape[:-2], size or TILE, size or TILE), tuple(shape))
 
 
+def tiles_of(shape: Sequence[int], size: int | None = None) -> dict[tuple[int, int], Tile]:
+    """The tiles by their row and column, in row order."""
+    size, (height, width) = size or TILE, shape[-2:]
+    return {
+        (y // size, x // size): Tile(y, x, min(size, height - y), min(size, width - x))
+        for y, x in product(range(0, height, size), range(0, width, size))
+    }
+
+
 def tile_tasks(
     function: Callable[..., Any],
     /,
@@ -66,13 +75,14 @@ def tile_tasks(
     be shared with other tasks, so `function` must not write to them. With `combine`, the list is reduced a few
     results at a time, so that they are never all in memory.
     """
-    name, layer, keys, blocks = tile_layer(partial(function, **options), arrays, halo, size, leading=())
+    name, layer, _ = tiled = tile_layer(partial(function, **options), arrays, halo, size, leading=())
+    keys = list(layer)
     while combine is not None and len(keys) > _FAN_IN:
         groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
         keys = [(f"combine-{name}", len(keys), index) for index in range(len(groups))]
         layer |= {key: Task(key, combine, List(*map(TaskRef, group))) for key, group in zip(keys, groups, strict=True)}
     layer[name] = Task(name, combine or list, List(*map(TaskRef, keys)))
-    return Delayed(name, HighLevelGraph.from_collections(name, layer, dependencies=blocks))
+    return Delayed(name, tiled.graph())
 
 
 def for_each_tile(function: Callable[..., Any], /, *arrays: da.Array, label: str, **options: Any) -> Any:
@@ -101,10 +111,37 @@ def map_tiles(
     The function returns the tile alone, without its halo.
     """
     leading = () if channels is None else (channels,)
-    name, layer, _, blocks = tile_layer(partial(function, **options), arrays, halo, None, leading=(0,) * len(leading))
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=blocks)
+    tiled = tile_layer(partial(function, **options), arrays, halo, None, leading=(0,) * len(leading))
     chunks = tile_chunks((*leading, *arrays[0].shape[-2:]))
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    return da.Array(tiled.graph(), tiled.name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def from_tiles(
+    function: Callable[..., np.ndarray],
+    arguments: Callable[[Tile], tuple[Any, ...]],
+    *,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    token: str,
+) -> da.Array:
+    """A lazy (y, x) array of `function(tile, *arguments(tile))`. Each task carries only its own arguments."""
+    name = f"{funcname(function).strip('_')}-{tokenize(token, tile_chunks(shape))}"
+    tiles = {(name, *index): tile for index, tile in tiles_of(shape).items()}
+    layer = {key: Task(key, function, tile, *arguments(tile)) for key, tile in tiles.items()}
+    return da.Array(layer, name, tile_chunks(shape), meta=np.empty((0, 0), dtype))
+
+
+class TileLayer(NamedTuple):
+    """A task for each tile, to which more can be added."""
+
+    name: str
+    tasks: dict[Any, Any]
+    blocks: list[Blocks]
+
+    def graph(self) -> HighLevelGraph:
+        below = HighLevelGraph.merge(*(one.graph for one in self.blocks))
+        needs = set().union(*(one.names for one in self.blocks))
+        return HighLevelGraph({**below.layers, self.name: self.tasks}, {**below.dependencies, self.name: needs})
 
 
 def tile_layer(
@@ -113,74 +150,18 @@ def tile_layer(
     halo: int | Sequence[int],
     size: int | None,
     leading: tuple[int, ...],
-) -> tuple[str, dict[Any, Any], list[Any], list[Any]]:
-    """The name, tasks and keys of a layer that calls `function` on each tile, and the collections that it needs."""
-    size = size or TILE
-    halos = [halo] * len(arrays) if isinstance(halo, int) else halo
-    height, width = arrays[0].shape[-2:]
-    tiles = {
-        (y // size, x // size): Tile(y, x, min(size, height - y), min(size, width - x))
-        for y, x in product(range(0, height, size), range(0, width, size))
-    }
-    blocks = [_blocks(array, tiles, margin) for array, margin in zip(arrays, halos, strict=True)]
-    name = f"{funcname(function).strip('_')}-{tokenize(function, [block.key for block in blocks])}"
-    layer = {}
-    for index, tile in tiles.items():
+) -> TileLayer:
+    """Call `function` on each tile. A key is the layer's name, `leading`, and the tile's row and column."""
+    size, halos = size or TILE, [halo] * len(arrays) if isinstance(halo, int) else list(halo)
+    blocks = [gather(array, size, margin) for array, margin in zip(arrays, halos, strict=True)]
+    name = f"{funcname(function).strip('_')}-{tokenize(function, [array.name for array in arrays], halos, size)}"
+    tasks = {}
+    for (index, tile), *sources in zip(tiles_of(arrays[0].shape, size).items(), *(b.keys for b in blocks), strict=True):
         key = (name, *leading, *index)
-        layer[key] = Task(key, function, tile, *(TaskRef((block.key, *index)) for block in blocks))
-    return name, layer, list(layer), blocks
+        tasks[key] = Task(key, _call, function, tile, *map(TaskRef, sources))
+    return TileLayer(name, tasks, blocks)
 
 
-def _blocks(array: Any, tiles: dict[tuple[int, int], Tile], halo: int) -> Delayed:
-    """A layer with each tile of `array` and its halo. Only its graph and its name are of use."""
-    # Dask's rechunk and overlap would copy each tile twice, and move the grid where the last tile is thin.
-    name = f"block-{tokenize(array.name, halo, tiles[0, 0].height, tiles[0, 0].width)}"
-    edges = [np.cumsum((0, *chunks)) for chunks in array.chunks]
-    layer: dict[Any, Any] = {}
-    for index, tile in tiles.items():
-        pieces, targets = [], []
-        for place, source, target in _overlaps(edges, tile.window(halo, array.shape)):
-            piece = (array.name, *place)
-            if any(
-                cut.stop - cut.start < chunks[i] for cut, chunks, i in zip(source, array.chunks, place, strict=True)
-            ):
-                chunk, piece = piece, (f"cut-{name}", *index, *place)
-                layer[piece] = Task(piece, _cut, TaskRef(chunk), source)
-            pieces.append(TaskRef(piece))
-            targets.append(target)
-        layer[name, *index] = Task((name, *index), _assemble, List(*pieces), targets)
-    return Delayed(name, HighLevelGraph.from_collections(name, layer, dependencies=[array]))
-
-
-def _overlaps(edges: Sequence[np.ndarray], window: Window) -> Iterator[tuple[tuple[int, ...], Window, Window]]:
-    """Each chunk that meets the window: its index, the shared part within the chunk, and that within the window."""
-    by_axis = []
-    for bounds, wanted in zip(edges, window, strict=True):
-        first, last = np.searchsorted(bounds, [wanted.start, wanted.stop - 1], side="right") - 1
-        along = []
-        for index in range(first, last + 1):
-            origin = int(bounds[index])
-            start, stop = max(origin, wanted.start), min(int(bounds[index + 1]), wanted.stop)
-            along.append(
-                (index, slice(start - origin, stop - origin), slice(start - wanted.start, stop - wanted.start))
-            )
-        by_axis.append(along)
-    for combination in product(*by_axis):
-        yield tuple(zip(*combination, strict=True))  # type: ignore[misc]
-
-
-def _cut(chunk: np.ndarray, window: Window) -> np.ndarray:
-    piece = np.asarray(chunk)[window]
-    # A view would keep the whole chunk in memory for the sake of a thin halo.
-    return piece.copy() if min(piece.shape[-2:]) < TILE // 4 else piece
-
-
-def _assemble(pieces: list[np.ndarray], targets: list[Window]) -> np.ndarray:
-    dtype = pieces[0].dtype.newbyteorder("=")
-    if len(pieces) == 1:
-        # Numba would compile each kernel again for read-only or strided arrays.
-        return np.require(pieces[0], dtype, ["C", "W", "E"])
-    block = np.empty([cut.stop for cut in targets[-1]], dtype)
-    for piece, target in zip(pieces, targets, strict=True):
-        block[target] = piece
-    return block
+def _call(function: Callable[..., Any], tile: Tile, *blocks: np.ndarray) -> Any:
+    # Numba would compile each kernel again for read-only or strided arrays.
+    return function(tile, *(np.require(block, block.dtype.newbyteorder("="), ["C", "W", "E"]) for block in blocks))

@@ -1,5 +1,7 @@
 """A progress bar for work that takes long."""
 
+import sys
+
 from tqdm.dask import TqdmCallback
 from tqdm.std import tqdm
 
@@ -14,5 +16,7 @@ def progress_bar(label: str) -> TqdmCallback:
         delay=_PATIENCE_SECONDS,
         mininterval=1,
         leave=False,
+        # A log file has no use for a bar. A notebook has, though it is no terminal.
+        disable=False if "ipykernel" in sys.modules else None,
         bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} to go",
     )

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from numcodecs.abc import Codec
 
 from psam_sd._kernels.blocks import as_pixels, halve
 from psam_sd._tiles.graph import Tile, tile_layer
+from psam_sd._tiles.pieces import widest_chunk
 
 # A viewer reads a level of this size at once, so it needs no coarser one.
 _COARSEST = 2048
@@ -29,9 +29,9 @@ class Level(NamedTuple):
     codec: Codec
 
 
-def pyramid_shapes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+def pyramid_shapes(shape: tuple[int, ...], coarsest: int = _COARSEST) -> list[tuple[int, ...]]:
     shapes = [shape]
-    while max(shape[-2:]) > _COARSEST and min(shape[-2:]) > 1:
+    while max(shape[-2:]) > coarsest and min(shape[-2:]) > 1:
         shapes.append(shape := (*shape[:-2], shape[-2] // 2, shape[-1] // 2))
     return shapes
 
@@ -43,8 +43,10 @@ def write_tasks(arrays: Sequence[da.Array], pyramids: Sequence[Sequence[Level]])
     the arrays share is computed once and soon let go. With a reduction for each array it would hold whole rows.
     """
     levels = list(zip(*pyramids, strict=True))
-    name, layer, keys, blocks = tile_layer(partial(_write_tile, levels=levels), arrays, 0, None, leading=(0,))
+    name, layer, _ = tiled = tile_layer(partial(_write_tile, levels=levels), arrays, 0, None, leading=(0,))
+    keys = list(layer)
     _, _, rows, columns = keys[-1]
+    gates = _gates(layer, keys, max(widest_chunk(array) for array in arrays) // levels[0][0].chunk[-1])
     for depth in range(1, len(levels)):
         keys = [(name, depth, *index) for index in product(range(rows // 2 + 1), range(columns // 2 + 1))]
         for key in keys:
@@ -52,11 +54,30 @@ def write_tasks(arrays: Sequence[da.Array], pyramids: Sequence[Sequence[Level]])
                 range(2 * index, min(2 * index + 1, last) + 1)
                 for index, last in zip(key[2:], (rows, columns), strict=True)
             )
-            quarters = List(*(List(*(TaskRef((name, depth - 1, y, x)) for x in xs)) for y in ys))
-            layer[key] = Task(key, partial(_join_and_write, index=key[2:], levels=levels[depth:]), quarters)
+            quarters = [[(name, depth - 1, y, x) for x in xs] for y in ys]
+            layer[key] = Task(
+                key,
+                partial(_join_and_write, index=key[2:], levels=levels[depth:]),
+                List(*(List(*map(TaskRef, row)) for row in quarters)),
+                *(TaskRef(gates[row[0]]) for row in quarters if row[0] in gates),
+            )
         rows, columns = rows // 2, columns // 2
     layer[name] = Task(name, len, List(*map(TaskRef, keys)))
-    return Delayed(name, HighLevelGraph.from_collections(name, layer, dependencies=blocks))
+    return Delayed(name, tiled.graph())
+
+
+def _gates(layer: dict[Any, Any], keys: list[Any], span: int) -> dict[Any, Any]:
+    """For each tile, a new task that waits for the `span` tiles that share its chunk.
+
+    Walking the tree alone, dask would open a TIFF's strips for one quarter of the image, and hold them for the next.
+    """
+    gates = {}
+    if span > 1:
+        for (name, _, y, x), shared in groupby(keys, lambda key: (*key[:-1], key[-1] // span)):
+            gate, tiles = (f"gate-{name}", y, x), list(shared)
+            layer[gate] = Task(gate, len, List(*map(TaskRef, tiles)))
+            gates |= dict.fromkeys(tiles, gate)
+    return gates
 
 
 def _write_tile(tile: Tile, *blocks: np.ndarray, levels: list[tuple[Level, ...]]) -> Blocks:
@@ -64,7 +85,9 @@ def _write_tile(tile: Tile, *blocks: np.ndarray, levels: list[tuple[Level, ...]]
     return _write(list(blocks), (tile.y // height, tile.x // width), levels)
 
 
-def _join_and_write(quarters: list[list[Blocks]], index: tuple[int, ...], levels: list[tuple[Level, ...]]) -> Blocks:
+def _join_and_write(
+    quarters: list[list[Blocks]], *_: int, index: tuple[int, ...], levels: list[tuple[Level, ...]]
+) -> Blocks:
     return _write(
         [np.block([[one[n] for one in row] for row in quarters]) for n in range(len(levels[0]))], index, levels
     )
@@ -83,10 +106,10 @@ def _write(blocks: Blocks, index: tuple[int, ...], levels: list[tuple[Level, ...
                 path = folder.joinpath("c", *map(str, (*channel, *index)))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(codec.encode(plane))
-    return [_halve(block) for block in blocks] if len(levels) > 1 else []
+    return [halved(block) for block in blocks] if len(levels) > 1 else []
 
 
-def _halve(block: np.ndarray) -> np.ndarray:
+def halved(block: np.ndarray) -> np.ndarray:
     """Images are averaged. Labels are picked, so that no id is made up."""
     if block.ndim == 2:
         return block[:-1:2, :-1:2].copy()

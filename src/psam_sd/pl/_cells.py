@@ -13,13 +13,13 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata import get_table
-from psam_sd._sdata.tables import result_column
+from psam_sd._sdata.tables import channels_of, intensities, result_column
 from psam_sd.pl._composite import enlarged
 from psam_sd.pl._palette import other_colors, palette
 from psam_sd.pl._style import Panels, colorbar, legend, legend_width, returned, styled, top_right
 from psam_sd.pl._view import Region, View, cell_width, picture_panels, views
 from psam_sd.references._match import candidates
-from psam_sd.tl._cohort import categories, channels_of, intensities, passing
+from psam_sd.tl._cohort import categories, passing
 
 FAILED, MUTED = "failed QC", "#3a3c40"
 

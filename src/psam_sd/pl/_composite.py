@@ -1,6 +1,8 @@
 """Channels in false colour, alone or under the outlines of a segmentation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +15,7 @@ from psam_sd._sdata import Raster, nuclear_channel, nuclear_channels
 from psam_sd._sdata.notes import result_key
 from psam_sd._sdata.tables import result_column
 from psam_sd.pl._style import Panels, legend, legend_width, returned, styled
-from psam_sd.pl._view import Region, View, picture_panels, sample_table, views
+from psam_sd.pl._view import Region, View, busiest, picture_panels, sample_table, views
 from psam_sd.references import References
 from psam_sd.references._match import candidates
 from psam_sd.tl._cohort import settings_of
@@ -24,6 +26,7 @@ NUCLEAR_COLOR = "#2a48ff"
 STAIN_COLORS = ["#ff3020", "#20e040", "#ffd020", "#ff30e0", "#20e0f0", "#ffffff", "#ff8c20"]
 _OUTLINE_COLORS = ["#ffd020", "#20e0f0", "#ff30e0", "#20e040"]
 _DEFAULT_STAINS = 5
+_OUTLINED_CELLS = 40  # across one panel
 _PERCENTILES = (5, 50, 99.7)
 
 
@@ -72,7 +75,7 @@ def segmentation(
     table_key: str = "psam",
     ax: Panels | None = None,
 ) -> Axes | np.ndarray:
-    """Draw the outlines of masks over one channel in grey. Zoom in with `region` to see single nuclei.
+    """Draw the outlines of masks over one channel in grey.
 
     Parameters
     ----------
@@ -81,17 +84,21 @@ def segmentation(
     channel
         By default the nuclear stain.
     image_key, region
-        As for :func:`composite`.
+        As for :func:`composite`. Where a whole sample is too large to show outlines, the default is its most
+        crowded field.
     """
     shown = views(sdata, image_key, region, table_key)
+    if region is None and (table := sdata.tables.get(table_key)) is not None:
+        widths, typed = _OUTLINED_CELLS / len(shown) ** 0.25, sample_table(table).index
+        shown = [replace(one, region=busiest(one, table, widths)) if one.sample in typed else one for one in shown]
     keys = [labels] if isinstance(labels, str) else labels
     masks = [_own_masks(view, table_key) if keys is None else {key: key for key in keys} for view in shown]
-    names = dict.fromkeys(name for own in masks for name in own)
-    colors = {name: _OUTLINE_COLORS[index % len(_OUTLINE_COLORS)] for index, name in enumerate(names)}
+    named = dict(zip(["nuclei", "cells"] if keys is None else keys, cycle(_OUTLINE_COLORS)))
+    colors = {name: color for name, color in named.items() if any(name in own for own in masks)}
     axes = picture_panels(ax, len(shown), shown[0].region, legend_width(list(colors)))
     for panel, view, own in zip(axes, shown, masks, strict=True):
-        index = nuclear_channel(view.image) if channel is None else find_channels(view.image, [channel])[0]
-        stack = view.pixels(view.image, [index])
+        chosen = nuclear_channels(view.image)[:1] if channel is None else find_channels(view.image, [channel])
+        stack = view.pixels(view.image, chosen or [nuclear_channel(view.image)])
         view.show(panel, blend(stack, display_limits([stack]), ["white"]))
         for name, key in reversed(own.items()):
             draw_outlines(panel, view, view.labels(key), colors[name])

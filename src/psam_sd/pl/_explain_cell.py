@@ -16,7 +16,7 @@ from psam_sd._sdata import get_table, nuclear_channels
 from psam_sd._sdata.tables import image_note, result_column
 from psam_sd.pl._cells import MUTED
 from psam_sd.pl._composite import blend, display_limits, draw_outlines, stain_colors, telling_markers
-from psam_sd.pl._style import Panels, legend, panels, returned, styled
+from psam_sd.pl._style import LINE, Panels, legend, panels, returned, styled
 from psam_sd.pl._view import View, around_cell, clipped, sample_table, views
 from psam_sd.references.colors import UNCLASSIFIED, class_colors
 from psam_sd.tl._calibrations import by_compartment, markers_of, stored_calibrations
@@ -65,7 +65,7 @@ def explain_cell(
     # Where nothing scores, the angle alone tells which classes come nearest.
     nearest = list((scores["membrane"] + 1e-6 * (expected @ scaled)).nlargest(2).index)
 
-    axes = panels(ax, 4, (3.4, 2.7), columns=2)
+    axes = panels(ax, 4, (np.clip(LINE * len(scaled) + 0.6, 3.4, 5.5), 2.7), columns=2)
     called = str(table.obs[result_column(table, "cell_type")].iloc[row])
     markers = [*telling_markers(references, [called, *nearest])[:2], *telling_markers(references, nearest[::-1])]
     _draw_pixels(axes[0], view, list(dict.fromkeys(markers))[:3], compartments >= 2, settings)

@@ -12,8 +12,9 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata import get_table
+from psam_sd._sdata.tables import intensities
 from psam_sd.pl._style import Panels, panels, returned, styled
-from psam_sd.tl._cohort import channel_indices, intensities, passing, samples_of
+from psam_sd.tl._cohort import channel_indices, passing, samples_of
 from psam_sd.tl._gate import GATES, compress
 
 _NEGATIVE, _POSITIVE = "#a9adb4", "#d6452f"

@@ -181,6 +181,19 @@ def around_cell(view: View, table: AnnData, row: int) -> View:
     return replace(view, region=clipped((x, y, side, side), view.image))
 
 
+def busiest(view: View, table: AnnData, widths: float) -> Region:
+    """The square of so many cells' width that holds the most cells."""
+    members = view.members(table)
+    side = round(widths * cell_width(table, members))
+    corner, size = np.array(view.region[:2]), np.array(view.region[2:])
+    if not side or size.max() <= 1.5 * side:
+        return view.region
+    edges = [np.arange(0, length + side, side) for length in size]
+    counts = np.histogram2d(*(view.centroids(table, members) - corner).T, bins=edges)[0]
+    x, y = corner + np.minimum(side * np.argwhere(counts == counts.max())[0], size - side).clip(0)
+    return x, y, min(side, size[0]), min(side, size[1])
+
+
 def cell_width(table: AnnData, rows: np.ndarray) -> float:
     """The side of a square as large as the median of these cells, in pixels."""
     areas = table.obs[result_column(table, "area")].iloc[rows].dropna()

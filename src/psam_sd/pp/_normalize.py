@@ -17,6 +17,7 @@ from psam_sd._sdata.identity import fingerprint
 from psam_sd._sdata.pixel_size import working_pixel_size
 from psam_sd._tiles import Tile, map_tiles
 from psam_sd._tiles.coarse import overview, shares
+from psam_sd._tiles.memo import shared_passes
 from psam_sd._tiles.percentiles import percentiles
 from psam_sd.pp._artefacts import artefact_mask, is_clean
 from psam_sd.pp._tissue_mask import get_tissue
@@ -24,6 +25,7 @@ from psam_sd.pp._tissue_mask import get_tissue
 Scaling = dict[str, np.ndarray]
 
 
+@shared_passes()
 def normalize(
     sdata: SpatialData, *, image_key: str | None = None, method: str = "robust", key_added: str | None = None
 ) -> None:

@@ -10,6 +10,7 @@ from spatialdata import SpatialData
 from psam_sd._errors import InputError, closest, quoted
 from psam_sd._kernels.calibration import PixelLevels, fit
 from psam_sd._sdata import notes
+from psam_sd._sheets import find_column, plain
 from psam_sd.references import References
 from psam_sd.seg._masks import Sample, sample_name
 from psam_sd.tl._calibrations import COMPARTMENTS, Stored, by_compartment, markers_of, reference_arrays
@@ -34,12 +35,13 @@ def batch_names(sdata: SpatialData, samples: Sequence[Sample], batch_key: str | 
     if batch_key == "sample":
         return names
     rows = [notes(sdata, "sample_sheet").get(name, {}).get("metadata", {}) for name in names]
-    lacking = [name for name, row in zip(names, rows, strict=True) if batch_key not in row]
-    if batch_key is not None and lacking:
+    columns = [find_column(row, [plain(batch_key or "batch")]) for row in rows]
+    if batch_key is not None and None in columns:
+        lacking = [name for name, column in zip(names, columns, strict=True) if column is None]
         raise InputError(
             f"The sample sheet gives no {batch_key!r} for {quoted(lacking)}. {closest(batch_key, ['sample', *rows[0]])}"
         )
-    return [str(row.get(batch_key or "batch", "all")) for row in rows]
+    return ["all" if column is None else str(row[column]) for row, column in zip(rows, columns, strict=True)]
 
 
 def score_batches(

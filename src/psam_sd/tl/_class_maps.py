@@ -17,6 +17,7 @@ from psam_sd._sdata.identity import fingerprint
 from psam_sd._sdata.notes import free_key
 from psam_sd._sdata.tables import image_note
 from psam_sd._tiles import Tile, map_tiles
+from psam_sd._tiles.memo import shared_passes
 from psam_sd.pp._normalize import as_pixel_levels, get_scaling
 from psam_sd.pp._tissue_mask import get_tissue
 from psam_sd.tl._calibrations import (
@@ -33,6 +34,7 @@ from psam_sd.tl._settings import ReferencesLike, Settings, get_settings, percent
 _FAINT = 1.0
 
 
+@shared_passes()
 def class_maps(
     sdata: SpatialData,
     references: ReferencesLike | None = None,
@@ -67,6 +69,7 @@ def class_maps(
     settings.remember(sdata)
 
 
+@shared_passes()
 def pixel_classes(
     sdata: SpatialData,
     references: ReferencesLike | None = None,
@@ -102,7 +105,7 @@ def lazy_class_maps(
     options: dict[str, Any] = {"markers": np.array(channels), "comparison": comparison, "smooth": smooth}
     both = map_tiles(_map, image.data, tissue.data, dtype=np.uint8, channels=len(classes) + 2, **options)
     dtype = np.min_scalar_type(len(classes))
-    winners = both.map_blocks(_winners, dtype, drop_axis=0, meta=np.empty((0, 0), dtype))
+    winners = map_tiles(_winners, both, dtype=dtype, cast=dtype)
     made_from = fingerprint(
         image, tissue, classes, channels, smooth, [np.asarray(part).tolist() for part in comparison]
     )
@@ -148,5 +151,5 @@ def _as_winners(both: np.ndarray) -> np.ndarray:
     return both[-2:].reshape(-1).view(np.uint16).reshape(both.shape[1:])
 
 
-def _winners(both: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return _as_winners(both).astype(dtype)
+def _winners(tile: Tile, both: np.ndarray, cast: np.dtype) -> np.ndarray:
+    return _as_winners(both).astype(cast)

@@ -7,7 +7,8 @@ from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
 from psam_sd._sdata import get_table
-from psam_sd.tl._cohort import categories, intensities, passing, samples_of
+from psam_sd._sdata.tables import intensities
+from psam_sd.tl._cohort import categories, passing, samples_of
 
 
 def class_zscores(

@@ -10,7 +10,7 @@ from spatialdata.models import TableModel
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata.polygons import shape_ids
-from psam_sd._sdata.tables import link_columns, result_column
+from psam_sd._sdata.tables import channels_of, intensities, link_columns, result_column
 from psam_sd.references import References
 from psam_sd.references._match import candidates
 from psam_sd.tl._settings import Settings, as_json, from_json, get_settings
@@ -90,23 +90,6 @@ def measured_pixel_sizes(table: AnnData) -> pd.Series:
     if samples is None:
         return pd.Series(dtype=float)
     return samples["pixel_size"].astype(float).mask(samples["pixel_size_estimated"].astype(bool))
-
-
-def intensities(table: AnnData, layer: str | None = None) -> pd.DataFrame:
-    """Cells by channels, over the whole cell or from a layer, also where the table is the user's."""
-    if (joined := "psam_mpi" if layer is None else f"psam_mpi_{layer}") in table.obsm:
-        return table.obsm[joined]
-    layers = [name for name in table.layers if name is not None]
-    if layer is not None and layer not in layers:
-        raise InputError(f"The table has no layer {layer!r}. {closest(layer, layers)}")
-    if layer is None and table.X is None:
-        raise InputError("The table holds no intensities. Use the table that `ps.run` adds.")
-    return table.to_df(layer)
-
-
-def channels_of(table: AnnData) -> pd.Index:
-    """The columns of `intensities`."""
-    return table.obsm["psam_mpi"].columns if "psam_mpi" in table.obsm else table.var_names
 
 
 def references_of(table: AnnData) -> References:

@@ -8,14 +8,16 @@ from spatialdata import SpatialData
 from psam_sd._kernels.similarity import unit_rows
 from psam_sd._logging import logger
 from psam_sd._sdata import get_table
+from psam_sd._sdata.tables import intensities
 from psam_sd.references.colors import UNCLASSIFIED
 from psam_sd.references.learn import as_levels, marker_channels, relative_intensities
-from psam_sd.tl._cohort import calls, intensities, passing, references_of
+from psam_sd.tl._cohort import calls, passing, references_of
 
 _CLUSTERS = 24
 _MOST_CELLS = 20_000
-# Two profiles this alike are one class.
-_SAME = 0.9
+# A profile this like a written class is that class. Among themselves proposals join sooner, since k-means splits them.
+_SAME, _ALIKE = 0.9, 0.75
+_MARKERS_IN_A_NAME = 3
 
 
 def discover(
@@ -28,6 +30,8 @@ def discover(
 ) -> pd.DataFrame:
     """Cluster the unclassified and badly fitting cells on all channels, and propose a reference for each cluster.
 
+    In crowded tissue, many proposals are states of a class (such as Ki-67+) or mixtures of neighbours. Judge each.
+
     Parameters
     ----------
     min_similarity
@@ -37,7 +41,7 @@ def discover(
 
     Returns
     -------
-    Rows for the reference table, the largest cluster first, named after their markers. Append them to
+    Rows for the reference table, the largest cluster first, named after their brightest markers. Append them to
     :meth:`References.to_frame`. Adds `obs["psam_discovered"]`, the row that each of those cells falls under.
     """
     from sklearn.cluster import KMeans
@@ -75,17 +79,18 @@ def discover(
         )
         for cluster in np.argsort(-np.bincount(clusters, minlength=n_clusters)):
             cells = misfits[clusters == cluster]
-            levels = as_levels(np.median(relative[cells], axis=0), least)
+            levels = as_levels(profile := np.median(relative[cells], axis=0), least)
             if levels.any() and (unit_rows(written.to_numpy()) @ unit_rows(levels)).max(initial=0) < _SAME:
-                alike = [name for name, other in proposals.items() if unit_rows(other) @ unit_rows(levels) >= _SAME]
-                name = alike[0] if alike else " ".join(f"{marker}+" for marker in means.columns[levels > 0])
+                alike = [name for name, other in proposals.items() if unit_rows(other) @ unit_rows(levels) >= _ALIKE]
+                brightest = pd.Series(profile, means.columns)[levels > 0].nlargest(_MARKERS_IN_A_NAME).index
+                name = alike[0] if alike else " ".join(f"{marker}+" for marker in means.columns if marker in brightest)
                 proposals.setdefault(name, levels)
                 found[good[cells]] = name
     counts = pd.Series(found).value_counts()
     counts = counts[counts >= min_cells]
     table.obs["psam_discovered"] = pd.Categorical(found).set_categories(list(counts.index))
     logger.info(
-        f"{len(misfits):,} cells fit no class well, and {counts.sum():,} of them form {len(counts)} new classes."
+        f"{len(misfits):,} cells fit no class well. Proposed classes: {len(counts)}, with {counts.sum():,} of them."
     )
     rows = pd.DataFrame([proposals[name] for name in counts.index], columns=means.columns)
     rows = rows.loc[:, rows.any()]

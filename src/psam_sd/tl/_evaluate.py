@@ -9,11 +9,14 @@ import pandas as pd
 from anndata import AnnData
 from spatialdata import SpatialData
 
-from psam_sd._errors import InputError, quoted
+from psam_sd._errors import InputError, closest, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import get_table
 from psam_sd._sdata.tables import labels_for
+from psam_sd._sheets import find_column, plain
 from psam_sd.tl._cohort import categories
+
+_ID_COLUMNS = ["instanceid", "cellid", "celllabel", "label", "id", "object"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Evaluation:
 
 def evaluate(
     sdata: SpatialData | AnnData,
-    truth: str | pd.Series | Mapping[Any, str] | Sequence[str],
+    truth: str | pd.DataFrame | pd.Series | Mapping[Any, str] | Sequence[str],
     *,
     cluster_key: str = "cell_type",
     table_key: str = "psam",
@@ -42,12 +45,15 @@ def evaluate(
     ----------
     truth
         A column of `obs`, another table with the column `cluster_key`, or classes by cell name, by id (for one
-        sample) or in the table's order.
+        sample) or in the table's order. A DataFrame has the column `cluster_key`, and the ids in its index or in a
+        column such as `label`, `id` or `cell_id`.
     """
     table = get_table(sdata, table_key)
     called = categories(table, cluster_key)
     if isinstance(truth, str) and truth not in table.obs and isinstance(sdata, SpatialData) and truth in sdata.tables:
         truth = categories(sdata.tables[truth], cluster_key)
+    if isinstance(truth, pd.DataFrame):
+        truth = _column(truth, cluster_key)
     known = labels_for(table, truth)
     if not len(known):
         raise InputError("No cell of the table has a known class. Index the classes by cell name or by id.")
@@ -61,3 +67,14 @@ def evaluate(
     return Evaluation(
         float(f1.mean()), float(right.sum() / len(known)), f1.rename("f1"), confusion.rename_axis(columns="called")
     )
+
+
+def _column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The classes of a frame, indexed by its ids."""
+    if (classes := find_column(frame.columns, [plain(name)])) is None:
+        raise InputError(f"The known classes have no column {name!r}. {closest(name, map(str, frame.columns))}")
+    if (ids := find_column(frame.columns.drop(classes), _ID_COLUMNS)) is not None:
+        return frame.set_index(ids)[classes]
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.start == 0:
+        raise InputError("The known classes do not say which cell each row is. Put the ids in the index.")
+    return frame[classes]

@@ -11,15 +11,8 @@ from spatialdata import SpatialData
 from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import get_table
-from psam_sd.tl._cohort import (
-    channel_indices,
-    channels_of,
-    intensities,
-    passing,
-    references_of,
-    samples_of,
-    with_metadata,
-)
+from psam_sd._sdata.tables import channels_of, intensities
+from psam_sd.tl._cohort import channel_indices, passing, references_of, samples_of, with_metadata
 from psam_sd.tl._table import score_columns
 
 GATES, POSITIVE = "psam_gates", "psam_positive"

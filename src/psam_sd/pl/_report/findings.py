@@ -9,9 +9,9 @@ from anndata import AnnData
 
 from psam_sd import tl
 from psam_sd._errors import quoted
-from psam_sd._sdata.tables import result_column
+from psam_sd._sdata.tables import intensities, result_column
 from psam_sd.references.colors import UNCLASSIFIED
-from psam_sd.tl._cohort import channel_indices, intensities, passing, references_of, rows_of_sample, samples_of
+from psam_sd.tl._cohort import channel_indices, passing, references_of, rows_of_sample, samples_of
 
 _MANY_UNCLASSIFIED, _MANY_FAILING = 0.2, 0.1
 _CLOSE_CALL, _MANY_CLOSE_CALLS = 0.25, 0.25
@@ -40,7 +40,7 @@ def sample_summary(table: AnnData) -> pd.DataFrame:
 def find_problems(table: AnnData) -> list[Finding]:
     """The gravest first."""
     summary, samples = sample_summary(table), table.uns["psam"]["samples"]
-    measured = passing(table).any()
+    measured, estimates = passing(table).any(), samples["pixel_size"][samples["pixel_size_estimated"].astype(bool)]
     checks = [
         (
             "No cells",
@@ -84,8 +84,8 @@ def find_problems(table: AnnData) -> list[Finding]:
         ),
         (
             "The pixel size is estimated",
-            map(repr, samples.index[samples["pixel_size_estimated"].astype(bool)]),
-            "Lengths are approximate, and there are no densities. Give the pixel size to run.",
+            (f"{size:g} µm in {name!r}" for name, size in estimates.items()),
+            "Lengths are approximate, and there are no densities. Run again with pixel_size= (--pixel-size).",
         ),
     ]
     return [Finding(what, detail, advice) for what, items, advice in checks if (detail := _listed(items))]

@@ -14,7 +14,7 @@ from psam_sd import pl, tl
 from psam_sd._sdata import get_table, nuclear_channels
 from psam_sd._sdata.notes import result_key
 from psam_sd._sdata.tables import result_column
-from psam_sd.pl._view import MOST_SAMPLES, Region, View, cell_width, sample_table, views
+from psam_sd.pl._view import MOST_SAMPLES, View, busiest, sample_table, views
 from psam_sd.tl._cohort import passing
 from psam_sd.tl._interstitial import INTERSTITIAL
 
@@ -57,9 +57,9 @@ def _tissue(shown: list[View], table: AnnData, table_key: str) -> Iterator[Pictu
     if not passing(table).all():
         yield _picture("Cells that failed quality control, by reason.", pl.qc, sdata, **everywhere)
     view = max(shown, key=lambda view: view.members(table).sum())
-    close: dict[str, Any] = {"image_key": view.sample, "region": _busiest(view, table, _FIELD), "table_key": table_key}
+    close: dict[str, Any] = {"image_key": view.sample, "region": busiest(view, table, _FIELD), "table_key": table_key}
     if nuclear_channels(view.image):
-        closer = close | {"region": _busiest(view, table, _FIELD / 3)}
+        closer = close | {"region": busiest(view, table, _FIELD / 3)}
         yield _picture("The outlines of the masks, where cells are most crowded.", pl.segmentation, sdata, **closer)
     yield _picture("The field with the most cells, as imaged.", pl.composite, sdata, **close)
     if result_key(sdata, view.image.key, "pixel_classes"):
@@ -100,18 +100,6 @@ def _cohort(table: AnnData, groupby: str | None) -> Iterator[Picture]:
     if INTERSTITIAL in table.uns:
         caption = "Which cells the pixel classes outside cells lie beside, against chance. A dot marks |z| > 3."
         yield _picture(caption, pl.interstitial, table)
-
-
-def _busiest(view: View, table: AnnData, widths: float) -> Region:
-    """The square of so many cells' width that holds the most cells."""
-    members = view.members(table)
-    side = round(widths * cell_width(table, members))
-    corner, size = np.array(view.region[:2]), np.array(view.region[2:])
-    if not side or size.max() <= 1.5 * side:
-        return view.region
-    squares, counts = np.unique((view.centroids(table, members) - corner) // side, axis=0, return_counts=True)
-    x, y = corner + np.maximum(np.minimum(squares[counts.argmax()] * side, size - side), 0).astype(int)
-    return x, y, min(side, size[0]), min(side, size[1])
 
 
 def _picture(caption: str, draw: Callable[..., Any], *arguments: Any, **options: Any) -> Picture:
