@@ -7,7 +7,7 @@ It uses a GPU if there is one, and every core to make crops.
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from psam_sd.seg._model_file import SHIPPED_MODEL, SHIPPED_WEIGHTS, Description
 from psam_sd.seg._survey import Scale, survey
 from psam_sd.seg._torch.devices import pick_device
 from psam_sd.seg._torch.files import export_onnx, save_network
-from psam_sd.seg._torch.fit import Draw, Loss, fit
+from psam_sd.seg._torch.fit import Loss, fit
 from psam_sd.seg._torch.networks import PRESETS, build_network
 from psam_sd.seg._torch.training import sampling_shares
 
@@ -38,8 +38,7 @@ SHARES = {"tissue": 0.09, "cytology": 0.08, "culture": 0.07, "dsb2018": 0.28, "s
 SELF_LABELLED_SHARE = 0.12
 DESCRIPTION = Description("U", "small", 1)
 PRESET = PRESETS["U", "small"]
-SCENES = 6000
-BATCH_SIZE = 64
+SCENES = 2500
 
 
 class Stage(NamedTuple):
@@ -47,13 +46,14 @@ class Stage(NamedTuple):
 
     name: str
     steps: int
+    batch_size: int
     learning_rate: float
     seed: int
 
 
-SIZE = Stage("size", 10_000, 3e-3, 0)
-ANNOTATED = Stage("annotated", 12_000, 4e-3, 1)
-SELF_LABELLED = Stage("self-labelled", 24_000, 3e-3, 2)
+SIZE = Stage("size", 10_000, 24, 3e-3, 0)
+ANNOTATED = Stage("annotated", 36_000, 8, 3e-3, 1)
+SELF_LABELLED = Stage("self-labelled", 12_000, 8, 1e-3, 2)
 
 
 def mix(examples: Sequence[Example], fields: Sequence[Field], sources: np.ndarray) -> np.ndarray:
@@ -69,17 +69,17 @@ def mix(examples: Sequence[Example], fields: Sequence[Field], sources: np.ndarra
 
 
 def draw_crops(
-    examples: Sequence[Example], shares: np.ndarray, rng: np.random.Generator
+    examples: Sequence[Example], shares: np.ndarray, count: int, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Images and targets."""
-    chosen = rng.choice(len(examples), BATCH_SIZE, p=shares)
+    chosen = rng.choice(len(examples), count, p=shares)
     return [random_crop(examples[index], PRESET.crop_size, AUGMENTATIONS, rng)[:2] for index in chosen]
 
 
-def train(network: nn.Module, draw: Draw, loss: Loss, stage: Stage, work: Path) -> None:
+def train(network: nn.Module, draw: Callable, loss: Loss, stage: Stage, work: Path) -> None:
     fit(
         network,
-        draw,
+        partial(draw, stage.batch_size),
         loss,
         steps=stage.steps,
         learning_rate=stage.learning_rate,
@@ -100,7 +100,7 @@ def train_size_network(fields: Sequence[Field], simulated: Sequence[Example], sh
     shares /= shares.sum()
     torch.manual_seed(0)
     network = SizeNetwork().to(memory_format=torch.channels_last)
-    train(network, partial(draw_sizes, pyramids, shares, BATCH_SIZE), size_loss, SIZE, work)
+    train(network, partial(draw_sizes, pyramids, shares), size_loss, SIZE, work)
     export_onnx(network, torch.zeros(2, 1, CROP, CROP), {0: torch.export.Dim("crops")}, {}, SIZE_MODEL)
 
 

@@ -18,7 +18,7 @@ from psam_sd._logging import logger
 
 _CHECKPOINT_STEPS = 500
 
-Draw = Callable[[np.random.Generator], Sequence[tuple[np.ndarray, ...]]]
+_Draw = Callable[[np.random.Generator], Sequence[tuple[np.ndarray, ...]]]
 Loss = Callable[[nn.Module, Sequence[Tensor]], Tensor]
 
 
@@ -26,7 +26,7 @@ Loss = Callable[[nn.Module, Sequence[Tensor]], Tensor]
 class _Samples(Dataset):
     """The samples of each step."""
 
-    draw: Draw
+    draw: _Draw
     seed: int
 
     def __getitem__(self, step: int) -> Sequence[tuple[np.ndarray, ...]]:
@@ -35,7 +35,7 @@ class _Samples(Dataset):
 
 def fit(
     network: nn.Module,
-    draw: Draw,
+    draw: _Draw,
     loss: Loss,
     *,
     steps: int,
