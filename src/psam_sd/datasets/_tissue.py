@@ -11,7 +11,7 @@ from spatialdata.models import TableModel
 from spatialdata.transformations import Identity
 
 from psam_sd._errors import InputError
-from psam_sd._sdata import Raster, add_input_image, notes
+from psam_sd._sdata import Raster, add_input_image, notes, set_pixel_size
 from psam_sd.datasets._anatomy import grow
 from psam_sd.datasets._population import populate
 from psam_sd.datasets._references import tissue_references
@@ -70,11 +70,43 @@ def tissue(
     The image `name`, the labels `<name>_true_nuclei` and `<name>_true_cells`, and the table `"truth"`, whose `obs`
     has `cell_type`, `membrane_class` and `nucleus_class`.
     """
-    sdata = SpatialData()
-    truth = _add_sample(
-        sdata, name, shape, pixel_size, references, proportions or {}, signal_free, noise, spillover, glass, rng
+    if len(shape) != 2 or min(shape) < _SMALLEST_SIDE:
+        raise InputError(f"`shape` is {shape}. Give rows and columns, each at least {_SMALLEST_SIDE}.")
+    if not 0 < pixel_size <= _COARSEST_PIXEL:
+        raise InputError(f"`pixel_size` is {pixel_size}. Cells can be drawn at up to {_COARSEST_PIXEL:g} µm a pixel.")
+    for option, share in {"signal_free": signal_free, "spillover": spillover, "glass": glass}.items():
+        if not 0 <= share <= 1:
+            raise InputError(f"`{option}` is {share}. Give a share between 0 and 1.")
+    # Separate streams, so that changing the noise or the classes leaves the same cells in the same places.
+    shapes_rng, classes_rng, stain_rng = np.random.default_rng(rng).spawn(3)
+    panel = tissue_references() if references is None else references
+    anatomy = grow(shape, pixel_size, glass, shapes_rng)
+    truth = populate(anatomy.niches, panel, proportions or {}, signal_free, classes_rng)
+    membrane = expression(panel, truth["membrane_class"], "membrane", classes_rng)
+    nucleus = expression(panel, truth["nucleus_class"], "nucleus", classes_rng)
+    if references is None:
+        membrane["HLA-DR"] = truth["membrane_class"].isin(["B cell", "Macrophage"]).astype(float)
+    if not nucleus.all().any():
+        nucleus["DAPI"] = 1.0
+    stain = nucleus.columns[nucleus.all()][0]
+    channels = list(dict.fromkeys([stain, *membrane.columns]))
+    pixels = photograph(
+        anatomy,
+        membrane.reindex(columns=channels, fill_value=0.0),
+        nucleus.reindex(columns=channels, fill_value=0.0),
+        truth["membrane_class"],
+        pixel_size=pixel_size,
+        noise=noise,
+        spillover=spillover,
+        rng=stain_rng,
     )
-    _add_truth(sdata, [truth])
+    sdata = SpatialData()
+    add_input_image(sdata, name, [_lazy(pixels)], channels=channels, pixel_size=pixel_size)
+    for key, labels in {f"{name}_true_nuclei": anatomy.nuclei, f"{name}_true_cells": anatomy.cells}.items():
+        sdata.labels[key] = Raster(key, [_lazy(labels)], [], {name: Identity()}).to_element()
+    ids = np.arange(1, len(truth) + 1)
+    truth = truth.assign(instance_id=ids, region=f"{name}_true_cells", sample=name)
+    _add_truth(sdata, truth.set_axis([f"{name}_{instance}" for instance in ids]))
     return sdata
 
 
@@ -116,68 +148,19 @@ def cohort(
         metadata = {"patient": f"P{patient + 1}", "diagnosis": diagnosis}
         for core in range(cores):
             name = f"P{patient + 1}_{core + 1}"
-            truth = _add_sample(sdata, name, shape, pixel_size, None, proportions, 0.02, 1.0, 0.4, 0.15, rng)
-            truths.append(truth.assign(**metadata))
+            sample = tissue(name=name, shape=shape, pixel_size=pixel_size, proportions=proportions, rng=rng)
+            sdata.images.update(sample.images)
+            sdata.labels.update(sample.labels)
+            set_pixel_size(sdata, name, pixel_size)
+            truths.append(sample["truth"].obs.assign(**metadata))
             notes(sdata, "sample_sheet")[name] = {"metadata": dict(metadata)}
-    _add_truth(sdata, truths)
+    _add_truth(sdata, pd.concat(truths))
     return sdata
 
 
-def _add_sample(
-    sdata: SpatialData,
-    name: str,
-    shape: tuple[int, int],
-    pixel_size: float,
-    references: References | None,
-    proportions: Mapping[str, float],
-    signal_free: float,
-    noise: float,
-    spillover: float,
-    glass: float,
-    rng: int | np.random.Generator | None,
-) -> pd.DataFrame:
-    if len(shape) != 2 or min(shape) < _SMALLEST_SIDE:
-        raise InputError(f"`shape` is {shape}. Give rows and columns, each at least {_SMALLEST_SIDE}.")
-    if not 0 < pixel_size <= _COARSEST_PIXEL:
-        raise InputError(f"`pixel_size` is {pixel_size}. Cells can be drawn at up to {_COARSEST_PIXEL:g} µm a pixel.")
-    for option, share in {"signal_free": signal_free, "spillover": spillover, "glass": glass}.items():
-        if not 0 <= share <= 1:
-            raise InputError(f"`{option}` is {share}. Give a share between 0 and 1.")
-    # Separate streams, so that changing the noise or the classes leaves the same cells in the same places.
-    shapes_rng, classes_rng, stain_rng = np.random.default_rng(rng).spawn(3)
-    panel = tissue_references() if references is None else references
-    anatomy = grow(shape, pixel_size, glass, shapes_rng)
-    truth = populate(anatomy.niches, panel, proportions, signal_free, classes_rng)
-    membrane = expression(panel, truth["membrane_class"], "membrane", classes_rng)
-    nucleus = expression(panel, truth["nucleus_class"], "nucleus", classes_rng)
-    if references is None:
-        membrane["HLA-DR"] = truth["membrane_class"].isin(["B cell", "Macrophage"]).astype(float)
-    if not nucleus.all().any():
-        nucleus["DAPI"] = 1.0
-    stain = nucleus.columns[nucleus.all()][0]
-    channels = list(dict.fromkeys([stain, *membrane.columns]))
-    pixels = photograph(
-        anatomy,
-        membrane.reindex(columns=channels, fill_value=0.0),
-        nucleus.reindex(columns=channels, fill_value=0.0),
-        truth["membrane_class"],
-        pixel_size=pixel_size,
-        noise=noise,
-        spillover=spillover,
-        rng=stain_rng,
-    )
-    add_input_image(sdata, name, [_lazy(pixels)], channels=channels, pixel_size=pixel_size)
-    for key, labels in {f"{name}_true_nuclei": anatomy.nuclei, f"{name}_true_cells": anatomy.cells}.items():
-        sdata.labels[key] = Raster(key, [_lazy(labels)], [], {name: Identity()}).to_element()
-    ids = np.arange(1, len(truth) + 1)
-    truth = truth.assign(instance_id=ids, region=f"{name}_true_cells", sample=name)
-    return truth.set_axis([f"{name}_{instance}" for instance in ids])
-
-
-def _add_truth(sdata: SpatialData, truths: list[pd.DataFrame]) -> None:
-    obs = pd.concat(truths)
+def _add_truth(sdata: SpatialData, obs: pd.DataFrame) -> None:
     for column in obs.columns.intersection(["region", "sample", "patient", "diagnosis"]):
-        obs[column] = pd.Categorical(obs[column], obs[column].unique())
+        obs[column] = pd.Categorical(obs[column], list(obs[column].unique()))
     regions = list(obs["region"].cat.categories)
     sdata["truth"] = TableModel.parse(AnnData(obs=obs), region=regions, region_key="region", instance_key="instance_id")
 

@@ -17,13 +17,13 @@ from psam_sd import _limits
 from psam_sd._errors import InputError, quoted
 from psam_sd._sdata import Raster, get_image, get_labels, get_table, known_pixel_size, notes
 from psam_sd._sdata.polygons import polygons_in_pixels
-from psam_sd._sdata.tables import link_columns
+from psam_sd._sdata.tables import intensities, link_columns
 from psam_sd._sheets import write_sheet
 from psam_sd._tiles.outlines import bounding_boxes, outlines
 from psam_sd.io._geojson import GEOJSON_SUFFIXES
 from psam_sd.io._output import CELL_SUFFIXES, TIFF_SUFFIXES, check_output, draft_of
 from psam_sd.io._pyramid import spool, write_pyramid
-from psam_sd.tl._cohort import calls, categories, intensities, rows_of_sample
+from psam_sd.tl._cohort import calls, categories, rows_of_sample
 
 
 def export_cells(

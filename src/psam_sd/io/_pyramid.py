@@ -10,8 +10,8 @@ import numpy as np
 import tifffile
 import zarr
 
-from psam_sd._kernels.blocks import as_pixels, halve
 from psam_sd._tiles import Tile, for_each_tile, map_tiles, scratch_array
+from psam_sd._tiles.write import halved, pyramid_shapes
 
 _TIFF_TILE = 512
 
@@ -26,10 +26,11 @@ def spool(data: da.Array, folder: Path) -> zarr.Array:
 def write_pyramid(path: Path, image: zarr.Array, *, channels: Sequence[str], pixel_size: float | None) -> None:
     """Write uint8 or uint16 (c, y, x), halved until it fits one tile. Scratch data goes into the file's folder."""
     levels = [image]
-    while max(levels[-1].shape[1:]) > _TIFF_TILE and min(levels[-1].shape[1:]) > 1:
-        count, height, width = levels[-1].shape
-        grid = da.empty((height // 2, width // 2), dtype=bool)
-        levels.append(spool(map_tiles(_halve, grid, dtype=image.dtype, channels=count, source=levels[-1]), path.parent))
+    for count, height, width in pyramid_shapes(image.shape, _TIFF_TILE)[1:]:
+        grid = da.empty((height, width), dtype=bool)
+        levels.append(
+            spool(map_tiles(_halved_tile, grid, dtype=image.dtype, channels=count, source=levels[-1]), path.parent)
+        )
     metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": list(channels)}}
     if pixel_size is not None:
         metadata |= {"PhysicalSizeX": pixel_size, "PhysicalSizeY": pixel_size}
@@ -52,9 +53,9 @@ def _store(tile: Tile, block: np.ndarray, target: zarr.Array) -> None:
     target[tile.window(0, target.shape)] = block
 
 
-def _halve(tile: Tile, _: np.ndarray, source: zarr.Array) -> np.ndarray:
+def _halved_tile(tile: Tile, _: np.ndarray, source: zarr.Array) -> np.ndarray:
     window = (slice(2 * tile.y, 2 * (tile.y + tile.height)), slice(2 * tile.x, 2 * (tile.x + tile.width)))
-    return halve(as_pixels(np.asarray(source[:, *window])), 0.5)
+    return halved(np.asarray(source[:, *window]))
 
 
 def _tiff_tiles(level: zarr.Array) -> Iterator[np.ndarray]:

@@ -12,13 +12,12 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import add_input_image, input_image_keys, set_pixel_size
 from psam_sd._sdata.notes import check_pixel_size, is_plausible
-from psam_sd._sdata.store import open_store
+from psam_sd._sdata.store import is_store, open_store
 from psam_sd._sheets import require_file
 from psam_sd.io._formats import open_stack
 from psam_sd.io._marker_list import MarkerList, read_marker_table, rows_for, unique_names
 from psam_sd.io._names import check_name, sample_names
 from psam_sd.io._stack import Stack, channel_first
-from psam_sd.io._zarr import is_spatialdata_store
 
 
 def read_image(
@@ -56,7 +55,7 @@ def read_image(
     """
     paths = [require_file(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
     check_pixel_size(pixel_size)
-    if len(paths) == 1 and name is None and channels is None and is_spatialdata_store(paths[0]):
+    if len(paths) == 1 and name is None and channels is None and is_store(paths[0]):
         sdata = open_store(paths[0])
         if pixel_size is not None:
             for key in input_image_keys(sdata):

@@ -120,8 +120,9 @@ def _mask(path: str | Path, kind: Kind | None, plane: int | None) -> da.Array:
         return planes[0]
     if plane is None and "Nucleus" in names:
         nuclei = planes[names.index("Nucleus")]
+        if kind is None:
+            logger.info(f"Read the nuclei of '{path}'. For its cells, pass kind='cells'.")
         if kind != "cells":
-            logger.info(f"Read the nuclei of '{path}'.")
             return nuclei
         if "Cytoplasm" in names:
             return da.where(nuclei > 0, nuclei, planes[names.index("Cytoplasm")])

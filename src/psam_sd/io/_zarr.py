@@ -10,27 +10,17 @@ import zarr
 
 from psam_sd._errors import InputError, quoted
 from psam_sd._sdata import get_image, known_pixel_size
-from psam_sd._sdata.journal import recover
-from psam_sd._sdata.store import open_store
+from psam_sd._sdata.store import is_store, open_store
 from psam_sd.io._stack import Stack, bare_array, to_micrometres
 
 
 def is_zarr(path: Path) -> bool:
-    recover(path.resolve())
     return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
-
-
-def is_spatialdata_store(path: Path) -> bool:
-    if not is_zarr(path):
-        return False
-    attributes = zarr.open(path, mode="r").attrs
-    is_image = "ome" in attributes or "multiscales" in attributes
-    return not is_image and ("spatialdata_attrs" in attributes or (path / "images").is_dir())
 
 
 def open_zarr(path: Path, series: int | None = None) -> Stack:
     """An OME-Zarr image of version 0.1 to 0.5, a bare array, or the one input image of a SpatialData store."""
-    if is_spatialdata_store(path):
+    if is_store(path):
         sdata = open_store(path, ("images",))
         image = get_image(sdata)
         return Stack(

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from psam_sd._errors import InputError, closest, quoted
 from psam_sd._sdata.channels import is_nuclear_stain
-from psam_sd._sdata.tables import labels_for
+from psam_sd._sdata.tables import intensities, labels_for
 from psam_sd.references._words import UNCLASSIFIED
 
 # Shares of a marker's bright level. Under the first it is spill; from the second it is high.
@@ -47,7 +47,7 @@ def table_from_cells(
     known = known[known != UNCLASSIFIED]
     if not len(known):
         raise InputError("No cell of the table has a label. Index the labels by cell name or by id.")
-    means = table.obsm["psam_mpi"] if "psam_mpi" in table.obsm else table.to_df()
+    means = intensities(table)
     for marker in markers or []:
         if marker not in means:
             raise InputError(f"Marker {marker!r} is not a channel of the table. {closest(marker, means.columns)}")
