@@ -1,4 +1,8 @@
+import os
 from importlib.metadata import version as installed_version
+
+# Under any other backend the tutorials would run, and show no figure.
+os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
 
 project = "psam-sd"
 release = installed_version(project)
