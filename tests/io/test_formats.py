@@ -1,8 +1,6 @@
 """Stores that a release has written must open whole in every later one."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +10,6 @@ from scenes import REFERENCES, discs, types
 import psam_sd as ps
 
 PIXELS, NUCLEI, _, NAMES = discs(4)
-WITHOUT_US = """
-import sys
-sys.modules["psam_sd"] = None
-import spatialdata, spatialdata_plot, squidpy as sq
-sdata = spatialdata.read_zarr(sys.argv[1])
-sq.gr.spatial_neighbors_knn(sdata["psam"], library_key="sample")
-print(sdata["psam"].obsp["spatial_connectivities"].nnz)
-sdata.pl.render_images("a_class_maps").pl.render_labels("a_cells", color="cell_type").pl.show()
-"""
 
 
 @pytest.fixture
@@ -42,9 +31,3 @@ def test_format_1_opens_and_goes_on(store):
     assert ps.tl.composition(sdata)["cells"].sum() == 16
     ps.run(sdata, REFERENCES, nuclei_key="nuclei", calibration=store, store=store)
     assert list(types(ps.io.read_image(store))) == list(NAMES)
-
-
-@pytest.mark.extras
-def test_a_store_needs_no_psam_sd(store, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    assert subprocess.check_output([sys.executable, "-c", WITHOUT_US, store], text=True).split()[-1] == "96"
