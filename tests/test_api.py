@@ -14,7 +14,6 @@ SOURCE = Path(ps.__file__).parent
 LAYERS = [
     {"cli"},
     {"_run"},
-    {"_progress"},
     {"io", "pp", "seg", "tl", "pl", "datasets"},
     {"references"},
     {"_sdata"},
@@ -36,12 +35,12 @@ def test_imports_point_down():
     for path in SOURCE.rglob("*.py"):
         own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            if (
-                isinstance(node, ast.ImportFrom)
-                and node.module.startswith("psam_sd.")
-                and depth[node.module.split(".")[1]] < depth[own]
-            ):
-                upwards.append(f"{path.relative_to(SOURCE)}: {node.module}")
+            if isinstance(node, ast.ImportFrom | ast.Import):
+                base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for package, part in ((f"{base}{alias.name}._run").split(".")[:2] for alias in node.names):
+                    # The package itself exports `run`, so importing it whole counts as importing that.
+                    if package == "psam_sd" and depth.get(part, depth["_run"]) < depth[own]:
+                        upwards.append(f"{path.relative_to(SOURCE)}: {part}")
     assert not upwards
 
 

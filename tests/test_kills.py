@@ -14,7 +14,7 @@ import spatialdata
 from scenes import cohort, discs, run_cohort, types
 
 import psam_sd as ps
-from psam_sd import _progress
+from psam_sd._run import checkpoints
 from psam_sd._sdata import journal, staging
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
@@ -52,7 +52,7 @@ def save_and_die(store, at):
 
 
 def run_with_checkpoints(store):
-    _progress.CHECKPOINT_SECONDS = 0
+    checkpoints.CHECKPOINT_SECONDS = checkpoints.CHECKPOINT_SHARE = 0
     run_cohort(cohort("a", "b"), "a", "b", references=OTHER, store=store)
 
 

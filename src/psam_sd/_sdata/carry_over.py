@@ -42,7 +42,7 @@ def carry_over(earlier: AnnData, results: AnnData) -> None:
         return
     rows = _same_cells(earlier, results)
     # A graph without the new cells would pass for one in which they have no neighbours.
-    holds = {"obs": (rows >= 0).any(), "obsp": (rows >= 0).all()}
+    holds = {"obs": bool((rows >= 0).any()), "obsp": bool((rows >= 0).all())}
     holds |= {"obsm": holds["obs"], "layers": holds["obs"] and channels is not None}
     if lost := [name for slot, names in theirs.items() if not holds[slot] for name in names]:
         logger.warning(f"The cells have changed, so the table's {quoted(lost)} no longer apply.")

@@ -43,6 +43,10 @@ class Raster:
         return self.data.shape[-2], self.data.shape[-1]
 
     @property
+    def axes(self) -> tuple[str, ...]:
+        return ("c", "y", "x") if self.channels else ("y", "x")
+
+    @property
     def coordinate_system(self) -> str:
         """The system of the raster's own name, else the global one, else its first."""
         return next(name for name in (self.key, "global", *self.transformations) if name in self.transformations)
@@ -53,16 +57,15 @@ class Raster:
         return transformation.to_affine_matrix(("x", "y"), ("x", "y"))
 
     def to_element(self) -> DataArray | DataTree:
-        dims = ("c", "y", "x") if self.channels else ("y", "x")
         levels = [ordinary(level) for level in self.levels]
         transformations = deepcopy(self.transformations)
         if len(levels) > 1:
-            tree = dask_arrays_to_datatree(levels, dims=dims, channels=self.channels or None)
+            tree = dask_arrays_to_datatree(levels, dims=self.axes, channels=self.channels or None)
             set_transformation(tree, transformations, set_all=True)
             return compute_coordinates(tree)
         coords: dict[str, Any] = {"c": self.channels} if self.channels else {}
         coords |= {axis: np.arange(size) + 0.5 for axis, size in zip("yx", self.shape, strict=True)}
-        return DataArray(levels[0], coords, dims, name="image", attrs={"transform": transformations})
+        return DataArray(levels[0], coords, self.axes, name="image", attrs={"transform": transformations})
 
 
 def _levels(element: DataArray | DataTree) -> Sequence[DataArray]:

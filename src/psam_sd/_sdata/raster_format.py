@@ -4,12 +4,12 @@ SpatialData's own writer takes one element after another, computes what they sha
 milliseconds on each one's metadata. A test holds this layout to what that writer gives.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
 import zarr
 from numcodecs import Blosc, Zstd
-from spatialdata.transformations import BaseTransformation
 from spatialdata.transformations.transformations import _get_current_output_axes
 from zarr.codecs import BloscCodec, ZstdCodec
 
@@ -22,20 +22,35 @@ def raster_folder(raster: Raster) -> str:
     return f"{'images' if raster.channels else 'labels'}/{raster.key}"
 
 
-def level_paths(folder: Path) -> list[Path]:
-    """The arrays of a stored raster, finest first."""
-    attributes: Any = zarr.open_group(folder, mode="r", zarr_format=3, use_consolidated=False).attrs
-    return [folder / level["path"] for level in attributes["ome"]["multiscales"][0]["datasets"]]
+def open_levels(folder: Path, count: int) -> list[zarr.Array]:
+    """The first arrays of a stored raster, finest first."""
+    levels = _attributes(folder)["multiscales"][0]["datasets"][:count]
+    return [zarr.open_array(folder / level["path"], mode="r", zarr_format=3) for level in levels]
+
+
+def is_described_alike(store: Path, raster: Raster) -> bool:
+    """Whether the store has a raster of this name, channels and transformations."""
+    if not ((folder := store / raster_folder(raster)) / "zarr.json").is_file():
+        return False
+    stored = _attributes(folder)
+    channels = [str(channel["label"]) for channel in stored.get("omero", {}).get("channels", [])]
+    # JSON has lists for tuples.
+    ours = json.loads(json.dumps(_transformations(raster)))
+    return channels == raster.channels and stored["multiscales"][0].get("coordinateTransformations") == ours
+
+
+def _attributes(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "zarr.json").read_bytes())["attributes"]["ome"]
 
 
 def create_raster(store: Path, raster: Raster, shapes: list[tuple[int, ...]], channels: list[Any]) -> list[Level]:
     """Write the metadata for levels of `shapes`. `channels` may be numbers, unlike the raster's."""
-    folder, axes = store / raster_folder(raster), ("c", "y", "x")[-raster.data.ndim :]
+    folder, axes = store / raster_folder(raster), raster.axes
     multiscale = {
         "name": raster.key,
         "axes": [{"name": axis, "type": "channel" if axis == "c" else "space"} for axis in axes],
         "datasets": [_dataset(number, shapes) for number in range(len(shapes))],
-        "coordinateTransformations": [_ngff(step, axes, system) for system, step in raster.transformations.items()],
+        "coordinateTransformations": _transformations(raster),
     }
     kind = (
         {"omero": {"channels": [{"label": name} for name in channels]}}
@@ -66,6 +81,9 @@ def _dataset(number: int, shapes: list[tuple[int, ...]]) -> dict[str, Any]:
     return {"path": f"s{number}", "coordinateTransformations": [{"type": "scale", "scale": scale}]}
 
 
-def _ngff(transformation: BaseTransformation, axes: tuple[str, ...], system: str) -> dict[str, Any]:
-    output_axes = tuple(_get_current_output_axes(transformation, axes))
-    return transformation.to_ngff(axes, output_axes, output_coordinate_system_name=system).to_dict()
+def _transformations(raster: Raster) -> list[dict[str, Any]]:
+    described = []
+    for system, step in raster.transformations.items():
+        output_axes = tuple(_get_current_output_axes(step, raster.axes))
+        described.append(step.to_ngff(raster.axes, output_axes, output_coordinate_system_name=system).to_dict())
+    return described

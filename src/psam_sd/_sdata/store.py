@@ -11,11 +11,11 @@ import zarr
 from spatialdata import SpatialData
 
 from psam_sd._errors import InputError
-from psam_sd._sdata.identity import fingerprint, folder_of, identity
+from psam_sd._sdata.identity import folder_of, identity, stored_identity
 from psam_sd._sdata.journal import commit, recover, staging_folder
 from psam_sd._sdata.notes import all_notes, check_format, known_pixel_size, notes
 from psam_sd._sdata.raster import Raster
-from psam_sd._sdata.raster_format import level_paths, raster_folder
+from psam_sd._sdata.raster_format import is_described_alike, open_levels, raster_folder
 from psam_sd._sdata.staging import is_plane, quiet_libraries, stage
 from psam_sd._tiles.stored import backing_arrays, stored_array
 
@@ -112,7 +112,7 @@ def write_store(sdata: SpatialData, store: Path, *, replace_all: bool = False, l
     unchanged: set[str] = set()
     if on_disk and not replace_all:
         _check_names(on_disk, {key: kind for key, (kind, _) in elements.items()}, store)
-        unchanged = _unchanged(elements, store)
+        unchanged = {key for key, (_, element) in elements.items() if _is_unchanged(key, element, store)}
     changed = [key for key in elements if key not in unchanged]
     attrs = {
         **sdata.attrs,
@@ -147,27 +147,16 @@ def _check_names(on_disk: dict[str, str], kinds: dict[str, str], store: Path) ->
             )
 
 
-def _stored(raster: Raster, store: Path) -> Raster:
-    """The raster as the store has it. One that had a single level keeps to one."""
-    paths = level_paths(store / raster_folder(raster))[: len(raster.levels)]
-    return replace(raster, levels=[da.from_zarr(zarr.open_array(path, mode="r", zarr_format=3)) for path in paths])
-
-
-def _unchanged(elements: dict[str, tuple[str, Any]], store: Path) -> set[str]:
-    """The rasters that the store has with the same pixels, channels and transformations."""
-    stored = open_store(store, ("images", "labels"))
-    return {
-        key
-        for _, key, theirs in stored.gen_elements()
-        if key in elements
-        and is_plane(theirs)
-        and is_plane(ours := elements[key][1])
-        and fingerprint(Raster.of(key, ours)) == fingerprint(Raster.of(key, theirs))
-    }
+def _is_unchanged(key: str, element: Any, store: Path) -> bool:
+    """Whether the store has this raster, with the same pixels, channels and transformations."""
+    if not is_plane(element) or not is_described_alike(store, raster := Raster.of(key, element)):
+        return False
+    return identity(raster.data) == stored_identity(open_levels(store / raster_folder(raster), 1)[0])
 
 
 def _reopen(sdata: SpatialData, elements: dict[str, tuple[str, Any]], unchanged: set[str], store: Path) -> None:
     """Results need no computing again, and nothing may go on reading files that were replaced."""
+    others = {}
     for key, (kind, element) in elements.items():
         if is_plane(element):
             raster = Raster.of(key, element)
@@ -177,6 +166,12 @@ def _reopen(sdata: SpatialData, elements: dict[str, tuple[str, Any]], unchanged:
             if key in unchanged and in_store and stored_array(raster.data) is not None:
                 continue
             if in_store or key in notes(sdata, "results"):
-                getattr(sdata, kind)[key] = _stored(raster, store).to_element()
+                # A raster that had a single level keeps to one.
+                levels = open_levels(store / raster_folder(raster), len(raster.levels))
+                getattr(sdata, kind)[key] = replace(raster, levels=list(map(da.from_zarr, levels))).to_element()
         elif kind in ("images", "labels", "points"):
-            sdata[key] = open_store(store, (kind,))[key]
+            others[key] = kind
+    if others:
+        stored = open_store(store, tuple(set(others.values())))
+        for key in others:
+            sdata[key] = stored[key]

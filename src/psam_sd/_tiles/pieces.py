@@ -66,14 +66,15 @@ def gather(array: da.Array, size: int, halo: int) -> Blocks:
         layer[f"rim-{name}", *place] = Task((f"rim-{name}", *place), _copy_out, TaskRef((array.name, *place)), windows)
     if not layer:
         return Blocks(keys, array.dask, {array.name})
-    return Blocks(keys, HighLevelGraph.from_collections(name, layer, dependencies=[array]), {array.name, name})
+    graph = HighLevelGraph({**array.dask.layers, name: layer}, {**array.dask.dependencies, name: {array.name}})
+    return Blocks(keys, graph, {array.name, name})
 
 
 def widest_chunk(array: da.Array) -> int:
     """Among the chunks of the array, and of those of its size that it is made from."""
     noted = (layer.collection_annotations or {} for layer in array.dask.layers.values())
     widths = [one["chunksize"][-1] for one in noted if one.get("shape", ())[-2:] == array.shape[-2:]]
-    return max([array.chunksize[-1], *widths])
+    return int(max([array.chunksize[-1], *widths]))
 
 
 def _overlaps(chunks: Sequence[int], size: int, halo: int) -> list[list[_Overlap]]:

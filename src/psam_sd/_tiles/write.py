@@ -71,7 +71,7 @@ def _gates(layer: dict[Any, Any], keys: list[Any], span: int) -> dict[Any, Any]:
 
     Walking the tree alone, dask would open a TIFF's strips for one quarter of the image, and hold them for the next.
     """
-    gates = {}
+    gates: dict[Any, Any] = {}
     if span > 1:
         for (name, _, y, x), shared in groupby(keys, lambda key: (*key[:-1], key[-1] // span)):
             gate, tiles = (f"gate-{name}", y, x), list(shared)

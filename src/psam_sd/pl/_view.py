@@ -189,7 +189,7 @@ def busiest(view: View, table: AnnData, widths: float) -> Region:
     if not side or size.max() <= 1.5 * side:
         return view.region
     edges = [np.arange(0, length + side, side) for length in size]
-    counts = np.histogram2d(*(view.centroids(table, members) - corner).T, bins=edges)[0]
+    counts = np.histogramdd(view.centroids(table, members) - corner, edges)[0]
     x, y = corner + np.minimum(side * np.argwhere(counts == counts.max())[0], size - side).clip(0)
     return x, y, min(side, size[0]), min(side, size[1])
 

@@ -53,11 +53,9 @@ def by_compartment(stored: Stored) -> dict[str, Calibration]:
 
 def over_all_markers(references: References, calibrations: Mapping[str, Calibration]) -> Joined:
     """Join the compartments' calibrations. Where both use a marker, the membrane's scale is the one that stays."""
-    joined = Joined(
-        *np.zeros((2, len(references.markers))),
-        *np.zeros((2, *references.matrix.shape), np.float32),
-        references.ignored.to_numpy().copy("C"),
-    )
+    background, spread = np.zeros((2, len(references.markers)))
+    directions, typical = np.zeros((2, *references.matrix.shape), np.float32)
+    joined = Joined(background, spread, directions, typical, references.ignored.to_numpy().copy("C"))
     for compartment in reversed(COMPARTMENTS):
         if (own := calibrations.get(compartment)) is not None:
             used = markers_of(references, compartment)

@@ -155,7 +155,7 @@ def _total(values: np.ndarray, compartments: Sequence[int]) -> np.ndarray:
 def _hot_excess(sums: Sums, compartments: Sequence[int]) -> sparse.csr_matrix:
     """How much higher each mean (n, c) is for its hot pixels."""
     rows = np.searchsorted(sums["ids"], sums["hot"]["ids"])
-    own = {name: sums[name][rows] for name in ("sums", "pixels", "missing") if name in sums}
+    own: Sums = {name: sums[name][rows] for name in ("sums", "pixels", "missing") if name in sums}
     cool = own | {"sums": own["sums"] - sums["hot"]["sums"], "pixels": own["pixels"] - sums["flagged"][rows, :, HOT]}
     excess = sparse.coo_matrix(means(own, compartments) - means(cool, compartments))
     return sparse.csr_matrix((excess.data, (rows[excess.row], excess.col)), (len(sums["ids"]), excess.shape[1]))

@@ -16,9 +16,11 @@ from psam_sd._sdata.store import write_store
 from psam_sd.seg._masks import Sample
 
 CHECKPOINT_SECONDS = 60
+# A save looks at the whole store, so in a long run they grow rarer: this share of its time is at stake.
+CHECKPOINT_SHARE = 0.1
 
 
-class Progress:
+class Checkpoints:
     """Saves to the store from time to time, and sets aside the samples of a cohort that fail."""
 
     def __init__(self, sdata: SpatialData, store: Path | None, samples: list[Sample]) -> None:
@@ -26,7 +28,7 @@ class Progress:
         # Saving an element reads it, so only those that have been read without an error are saved.
         self._unproven = {sample.image.key: _keys(sample) for sample in samples}
         self._failures: dict[str, Exception] = {}
-        self._saved_at = monotonic()
+        self._started_at = self._saved_at = monotonic()
 
     @contextmanager
     def on(self, sample: Sample, *, reads_everything: bool) -> Iterator[None]:
@@ -41,7 +43,7 @@ class Progress:
             return
         if reads_everything or not self._is_cohort:
             self._unproven.pop(key, None)
-        if monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+        if monotonic() - self._saved_at > max(CHECKPOINT_SECONDS, CHECKPOINT_SHARE * (monotonic() - self._started_at)):
             self._save()
 
     def finish(self, *, any_done: bool) -> None:

@@ -1,18 +1,18 @@
-"""The whole analysis in one call."""
+"""Call the public steps in order."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spatialdata import SpatialData
 
-from psam_sd import pp, seg, tl
+from psam_sd import seg, tl
 from psam_sd._errors import quoted
 from psam_sd._logging import logger
-from psam_sd._methods import Method
-from psam_sd._progress import Progress
+from psam_sd._run.areas import Areas, areas_by_image, survey
+from psam_sd._run.checkpoints import Checkpoints
 from psam_sd._sdata import (
     Raster,
     get_labels,
@@ -29,14 +29,12 @@ from psam_sd._sdata.notes import check_pixel_size, drop_result, free_key
 from psam_sd._sdata.pixel_size import estimate_pixel_sizes
 from psam_sd._sdata.store import as_store, take_up
 from psam_sd._sdata.tables import image_notes
-from psam_sd._tiles.coarse import overview, shares
-from psam_sd._tiles.memo import forget, shared_passes
-from psam_sd.pp._artefacts import Regions, adopt_artefacts, region_keys
+from psam_sd._tiles.memo import shared_passes
+from psam_sd.pp._artefacts import Regions
 from psam_sd.seg._expand import check_distance
-from psam_sd.seg._masks import Keys, Sample, get_samples, one_each, sample_name, tidy_masks, with_cells
+from psam_sd.seg._masks import Keys, Sample, get_samples, sample_name, tidy_masks, with_cells
 from psam_sd.tl._batch_scores import batch_names
 from psam_sd.tl._calibrations import CalibrationSource, borrowed_calibrations
-from psam_sd.tl._places import named_outlines
 from psam_sd.tl._settings import ReferencesLike, Settings, get_settings
 
 
@@ -126,7 +124,9 @@ def run(
     batches = batch_names(sdata, samples, batch_key)
     if calibration is not None:
         borrowed_calibrations(calibration, table_key, settings.references, batches)
-    areas = _areas(sdata, [sample.image for sample in samples], include, exclude, artefacts, samples_key, annotations)
+    areas = areas_by_image(
+        sdata, [sample.image for sample in samples], include, exclude, artefacts, samples_key, annotations
+    )
     params = {
         "distance": distance,
         "pixel_size": pixel_size,
@@ -142,11 +142,11 @@ def run(
             take_up(sdata, target)
         check_table_key(sdata, table_key, [sample.cells_key for sample in samples])
         earlier = _earlier_samples(sdata, table_key, samples, settings, areas)
-        progress = Progress(sdata, target, samples)
+        checkpoints = Checkpoints(sdata, target, samples)
 
         masked, ready = [], []
         for sample in samples:
-            with progress.on(sample, reads_everything=False):
+            with checkpoints.on(sample, reads_everything=False):
                 if pixel_size is not None:
                     set_pixel_size(sdata, sample.image.key, pixel_size)
                 masked.append(
@@ -154,8 +154,8 @@ def run(
                 )
         estimate_pixel_sizes(sdata, [sample.yardstick for sample in [*earlier, *masked]])
         for sample in masked:
-            with progress.on(sample, reads_everything=True):
-                _survey(sdata, sample.image, settings.method, areas[sample.image.key], channel)
+            with checkpoints.on(sample, reads_everything=True):
+                survey(sdata, sample.image, settings.method, areas[sample.image.key], channel)
                 ready.append(with_cells(sdata, sample, distance))
 
         if ready:
@@ -167,40 +167,7 @@ def run(
             sdata.tables[table_key].uns["psam"]["params"] |= noted
             for sample in [*earlier, *ready]:
                 _map(sdata, sample.image.key, table_key, wanted=class_maps)
-        progress.finish(any_done=bool(ready))
-
-
-@dataclass
-class _Areas:
-    """The elements that divide one image up."""
-
-    cores: str | None
-    annotations: list[str]
-    include: list[str] = field(default_factory=list)
-    exclude: list[str] = field(default_factory=list)
-    artefacts: bool | str = True
-
-
-def _areas(
-    sdata: SpatialData,
-    images: list[Raster],
-    include: Regions,
-    exclude: Regions,
-    artefacts: bool | Keys,
-    samples_key: Keys,
-    annotations: Regions,
-) -> dict[str, _Areas]:
-    marks = one_each(None if isinstance(artefacts, bool) else artefacts, images, "artefacts")
-    included, excluded, annotated = (region_keys(sdata, images, regions) for regions in (include, exclude, annotations))
-    areas = {}
-    for image, cores, own in zip(images, one_each(samples_key, images, "samples_key"), marks, strict=True):
-        named = annotated[image.key] or [key for key in included[image.key] if "name" in sdata.shapes.get(key, [])]
-        # Looking elements up refuses those that are missing or do not fit.
-        named_outlines(sdata, [cores, *named] if cores else named, image)
-        if own:
-            get_labels(sdata, own, image)
-        areas[image.key] = _Areas(cores, named, included[image.key], excluded[image.key], own or artefacts is not False)
-    return areas
+        checkpoints.finish(any_done=bool(ready))
 
 
 def _check_segmentation(image: Raster, segmenter: Any, channel: str | int | None) -> None:
@@ -212,7 +179,7 @@ def _check_segmentation(image: Raster, segmenter: Any, channel: str | int | None
 
 
 def _earlier_samples(
-    sdata: SpatialData, table_key: str, samples: list[Sample], settings: Settings, areas: dict[str, _Areas]
+    sdata: SpatialData, table_key: str, samples: list[Sample], settings: Settings, areas: dict[str, Areas]
 ) -> list[Sample]:
     """The samples of the table that this run does not name. Their areas are added to `areas`."""
     table = sdata.tables.get(table_key)
@@ -228,7 +195,7 @@ def _earlier_samples(
     noted = image_notes(table)
     for image in (sample.image for sample in earlier):
         settings.channels(image)
-        areas[image.key] = _Areas(noted[image.key]["samples_key"], noted[image.key]["annotations"])
+        areas[image.key] = Areas(noted[image.key]["samples_key"], noted[image.key]["annotations"])
     return earlier
 
 
@@ -246,23 +213,8 @@ def _segment(sdata: SpatialData, sample: Sample, store: Path | None, options: di
     return replace(sample, nuclei=get_labels(sdata, key, image))
 
 
-def _survey(sdata: SpatialData, image: Raster, method: Method, areas: _Areas, channel: str | int | None) -> None:
-    detect = areas.artefacts is True and method.checks_quality
-    if isinstance(areas.artefacts, str):
-        adopt_artefacts(sdata, image, areas.artefacts, include=areas.include, exclude=areas.exclude)
-    elif detect or areas.include or areas.exclude:
-        pp.artefacts(sdata, image_key=image.key, include=areas.include, exclude=areas.exclude, detect=detect)
-    else:
-        drop_result(sdata, image.key, "artefacts")
-    pp.tissue_mask(
-        sdata, image_key=image.key, method=method.name, channel=channel if method.tissue_from_nuclei else None
-    )
-    pp.normalize(sdata, image_key=image.key, method=method.name)
-    forget(overview, shares)
-
-
 def _type(
-    sdata: SpatialData, samples: list[Sample], areas: dict[str, _Areas], table_key: str, **calibrating: Any
+    sdata: SpatialData, samples: list[Sample], areas: dict[str, Areas], table_key: str, **calibrating: Any
 ) -> None:
     keys = [sample.image.key for sample in samples]
     tl.score_cells(
