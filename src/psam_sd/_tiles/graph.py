@@ -77,12 +77,16 @@ def tile_tasks(
     """
     name, layer, _ = tiled = tile_layer(partial(function, **options), arrays, halo, size, leading=())
     keys = list(layer)
+    turns = tiled.in_row_order()
     while combine is not None and len(keys) > _FAN_IN:
-        groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
+        groups = _in_groups(keys)
         keys = [(f"combine-{name}", len(keys), index) for index in range(len(groups))]
         layer |= {key: Task(key, combine, List(*map(TaskRef, group))) for key, group in zip(keys, groups, strict=True)}
-    layer[name] = Task(name, combine or list, List(*map(TaskRef, keys)))
-    return Delayed(name, tiled.graph())
+    return tiled.result(combine or list, keys, after=turns)
+
+
+def _in_groups(keys: list[Any]) -> list[list[Any]]:
+    return [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
 
 
 def for_each_tile(function: Callable[..., Any], /, *arrays: da.Array, label: str, **options: Any) -> Any:
@@ -138,6 +142,23 @@ class TileLayer(NamedTuple):
     tasks: dict[Any, Any]
     blocks: list[Blocks]
 
+    def in_row_order(self) -> list[Any]:
+        """Add a chain of empty tasks along the tiles, and give the last one's key, if any is needed.
+
+        Dask starts with the longest chain. Left to itself it leaps about, and holds the neighbours of every tile that
+        it has begun, which for a large image is much of it.
+        """
+        last: list[Any] = []
+        for number, group in enumerate(_in_groups(list(self.tasks)) if len(self.tasks) > _FAN_IN else []):
+            key = (f"turn-{self.name}", number)
+            self.tasks[key], last = Task(key, len, List(*map(TaskRef, [*last, *group]))), [key]
+        return last
+
+    def result(self, function: Callable[[list[Any]], Any], keys: list[Any], after: list[Any]) -> Delayed:
+        """`function` of the values of `keys`, once the tasks `after` are done too."""
+        self.tasks[self.name] = Task(self.name, _finish, function, List(*map(TaskRef, keys)), *map(TaskRef, after))
+        return Delayed(self.name, self.graph())
+
     def graph(self) -> HighLevelGraph:
         below = HighLevelGraph.merge(*(one.graph for one in self.blocks))
         needs = set().union(*(one.names for one in self.blocks))
@@ -160,6 +181,10 @@ def tile_layer(
         key = (name, *leading, *index)
         tasks[key] = Task(key, _call, function, tile, *map(TaskRef, sources))
     return TileLayer(name, tasks, blocks)
+
+
+def _finish(function: Callable[[list[Any]], Any], values: list[Any], *_: Any) -> Any:
+    return function(values)
 
 
 def _call(function: Callable[..., Any], tile: Tile, *blocks: np.ndarray) -> Any:

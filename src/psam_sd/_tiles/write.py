@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -46,7 +46,9 @@ def write_tasks(arrays: Sequence[da.Array], pyramids: Sequence[Sequence[Level]])
     name, layer, _ = tiled = tile_layer(partial(_write_tile, levels=levels), arrays, 0, None, leading=(0,))
     keys = list(layer)
     _, _, rows, columns = keys[-1]
-    gates = _gates(layer, keys, max(widest_chunk(array) for array in arrays) // levels[0][0].chunk[-1])
+    # A TIFF's strips would be opened for one quarter of the image and held for the next.
+    has_strips = max(map(widest_chunk, arrays)) >= 2 * levels[0][0].chunk[-1]
+    turns = tiled.in_row_order() if has_strips else []
     for depth in range(1, len(levels)):
         keys = [(name, depth, *index) for index in product(range(rows // 2 + 1), range(columns // 2 + 1))]
         for key in keys:
@@ -54,30 +56,10 @@ def write_tasks(arrays: Sequence[da.Array], pyramids: Sequence[Sequence[Level]])
                 range(2 * index, min(2 * index + 1, last) + 1)
                 for index, last in zip(key[2:], (rows, columns), strict=True)
             )
-            quarters = [[(name, depth - 1, y, x) for x in xs] for y in ys]
-            layer[key] = Task(
-                key,
-                partial(_join_and_write, index=key[2:], levels=levels[depth:]),
-                List(*(List(*map(TaskRef, row)) for row in quarters)),
-                *(TaskRef(gates[row[0]]) for row in quarters if row[0] in gates),
-            )
+            quarters = List(*(List(*(TaskRef((name, depth - 1, y, x)) for x in xs)) for y in ys))
+            layer[key] = Task(key, partial(_join_and_write, index=key[2:], levels=levels[depth:]), quarters)
         rows, columns = rows // 2, columns // 2
-    layer[name] = Task(name, len, List(*map(TaskRef, keys)))
-    return Delayed(name, tiled.graph())
-
-
-def _gates(layer: dict[Any, Any], keys: list[Any], span: int) -> dict[Any, Any]:
-    """For each tile, a new task that waits for the `span` tiles that share its chunk.
-
-    Walking the tree alone, dask would open a TIFF's strips for one quarter of the image, and hold them for the next.
-    """
-    gates: dict[Any, Any] = {}
-    if span > 1:
-        for (name, _, y, x), shared in groupby(keys, lambda key: (*key[:-1], key[-1] // span)):
-            gate, tiles = (f"gate-{name}", y, x), list(shared)
-            layer[gate] = Task(gate, len, List(*map(TaskRef, tiles)))
-            gates |= dict.fromkeys(tiles, gate)
-    return gates
+    return tiled.result(len, keys, after=turns)
 
 
 def _write_tile(tile: Tile, *blocks: np.ndarray, levels: list[tuple[Level, ...]]) -> Blocks:
@@ -85,9 +67,7 @@ def _write_tile(tile: Tile, *blocks: np.ndarray, levels: list[tuple[Level, ...]]
     return _write(list(blocks), (tile.y // height, tile.x // width), levels)
 
 
-def _join_and_write(
-    quarters: list[list[Blocks]], *_: int, index: tuple[int, ...], levels: list[tuple[Level, ...]]
-) -> Blocks:
+def _join_and_write(quarters: list[list[Blocks]], index: tuple[int, ...], levels: list[tuple[Level, ...]]) -> Blocks:
     return _write(
         [np.block([[one[n] for one in row] for row in quarters]) for n in range(len(levels[0]))], index, levels
     )
