@@ -14,7 +14,7 @@ from scenes import make
 
 import psam_sd as ps
 from psam_sd._sdata import add_image, get_image, staging
-from psam_sd._tiles import for_each_tile, graph, write
+from psam_sd._tiles import for_each_tile, graph, map_tiles, write
 
 PIXELS = np.arange(3 * 70 * 90, dtype=">u2").reshape(3, 70, 90)
 
@@ -54,3 +54,17 @@ def test_a_save_lets_go_of_what_it_has_read(chunks, tmp_path, monkeypatch):
     with dask.config.set(scheduler="synchronous"), Callback(posttask=count):
         ps.io.save(sdata, tmp_path / "a.zarr")
     assert 0 < max(held) < sdata["a"].nbytes / 4
+
+
+def test_halos_of_halos_hold_a_few_rows(monkeypatch):
+    monkeypatch.setattr(graph, "TILE", 16)
+    source, held = da.ones((512, 256), chunks=16), []
+    derived = map_tiles(lambda tile, block: block[tile.core(2)], source, dtype=float, halo=2)
+
+    def count(key, result, tasks, state, worker):
+        held.append(sum(isinstance(value, np.ndarray) for value in state["cache"].values()))
+
+    with dask.config.set(scheduler="synchronous"), Callback(posttask=count):
+        total = for_each_tile(lambda tile, *blocks: 1, derived, source, halo=2, combine=sum, label="")
+    assert total == 32 * 16
+    assert 16 < max(held) < 5 * 16

@@ -1,6 +1,7 @@
 """The first pass over an image: a coarse grid of all channels, and a sample of its pixels."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import groupby
 
 import dask.array as da
@@ -80,8 +81,13 @@ def shares(mask: da.Array, values: tuple[int, ...] | None = None) -> np.ndarray:
     return _mosaic(*zip(*found, strict=True))
 
 
+def holds(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
+    """As `np.isin`, which is many times slower for a few values."""
+    return reduce(np.logical_or, (mask == value for value in values))
+
+
 def _tile_shares(tile: Tile, mask: np.ndarray, block: int, values: tuple[int, ...] | None) -> tuple[Tile, np.ndarray]:
-    inside = mask != 0 if values is None else np.logical_or.reduce([mask == value for value in values])
+    inside = mask != 0 if values is None else holds(mask, values)
     return tile, block_means(inside.view(np.uint8)[None], block)[0]
 
 

@@ -79,14 +79,10 @@ def tile_tasks(
     keys = list(layer)
     turns = tiled.in_row_order()
     while combine is not None and len(keys) > _FAN_IN:
-        groups = _in_groups(keys)
+        groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
         keys = [(f"combine-{name}", len(keys), index) for index in range(len(groups))]
         layer |= {key: Task(key, combine, List(*map(TaskRef, group))) for key, group in zip(keys, groups, strict=True)}
     return tiled.result(combine or list, keys, after=turns)
-
-
-def _in_groups(keys: list[Any]) -> list[list[Any]]:
-    return [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
 
 
 def for_each_tile(function: Callable[..., Any], /, *arrays: da.Array, label: str, **options: Any) -> Any:
@@ -143,15 +139,16 @@ class TileLayer(NamedTuple):
     blocks: list[Blocks]
 
     def in_row_order(self) -> list[Any]:
-        """Add a chain of empty tasks along the tiles, and give the last one's key, if any is needed.
+        """Where tiles share chunks, add a chain of empty tasks along them, and give the last one's key.
 
-        Dask starts with the longest chain. Left to itself it leaps about, and holds the neighbours of every tile that
-        it has begun, which for a large image is much of it.
+        Dask starts with the branch that has the most tasks. Left to itself it leaps about, and holds the neighbours
+        of every tile that it has begun, which for a large image is much of it.
         """
         last: list[Any] = []
-        for number, group in enumerate(_in_groups(list(self.tasks)) if len(self.tasks) > _FAN_IN else []):
-            key = (f"turn-{self.name}", number)
-            self.tasks[key], last = Task(key, len, List(*map(TaskRef, [*last, *group]))), [key]
+        if any(one.are_shared for one in self.blocks):
+            for number, tile in enumerate(list(self.tasks)):
+                key = (f"turn-{self.name}", number)
+                self.tasks[key], last = Task(key, len, List(*map(TaskRef, [*last, tile]))), [key]
         return last
 
     def result(self, function: Callable[[list[Any]], Any], keys: list[Any], after: list[Any]) -> Delayed:

@@ -17,6 +17,7 @@ from dask.task_spec import List, Task, TaskRef
 from psam_sd._tiles.stored import in_tile_reads
 
 Window = tuple[slice, ...]
+_LAYER = "block-"
 
 
 class Blocks(NamedTuple):
@@ -25,6 +26,11 @@ class Blocks(NamedTuple):
     keys: list[Any]
     graph: HighLevelGraph
     names: set[str]
+
+    @property
+    def are_shared(self) -> bool:
+        """Whether several tiles need one chunk, here or anywhere upstream."""
+        return len(self.keys) > 1 and any(name.startswith(_LAYER) for name in self.graph.layers)
 
 
 class _Overlap(NamedTuple):
@@ -38,7 +44,7 @@ class _Overlap(NamedTuple):
 
 def gather(array: da.Array, size: int, halo: int) -> Blocks:
     array = in_tile_reads(array, size)
-    name = f"block-{tokenize(array.name, size, halo)}"
+    name = f"{_LAYER}{tokenize(array.name, size, halo)}"
     leading = [_overlaps(chunks, sum(chunks), 0)[0] for chunks in array.chunks[:-2]]
     rows, columns = (_overlaps(chunks, size, halo) for chunks in array.chunks[-2:])
     layer: dict[Any, Any] = {}

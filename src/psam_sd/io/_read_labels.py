@@ -1,5 +1,6 @@
 """Masks from files."""
 
+from itertools import product
 from pathlib import Path
 from typing import Literal, overload
 
@@ -141,9 +142,13 @@ def _is_grey(planes: da.Array) -> bool:
 
 def _as_ids(mask: da.Array, path: str | Path) -> da.Array:
     """Refuse values that are no ids now, and number the objects of a binary mask."""
-    middle = mask.blocks[tuple(count // 2 for count in mask.numblocks)]
-    # Two ids in one chunk settle it for whole numbers, and spare a pass over a slide.
-    ids = _extreme_ids(None, middle.compute(scheduler="synchronous", optimize_graph=False), str(path))
+    # Two ids settle it for whole numbers, so a few chunks from the middle outwards spare a pass over a slide.
+    ids: set[int] = set()
+    places = product(*([count * quarter // 4 for quarter in (2, 1, 3)] for count in mask.numblocks))
+    for place in dict.fromkeys(places):
+        if len(ids) < 2:
+            block = mask.blocks[place].compute(scheduler="synchronous", optimize_graph=False)
+            ids |= _extreme_ids(None, block, str(path))
     if mask.npartitions > 1 and (len(ids) < 2 or mask.dtype.kind == "f"):
         ids = set().union(*for_each_tile(_extreme_ids, mask, label="Checking the mask", name=str(path)))
     if len(ids) == 1:

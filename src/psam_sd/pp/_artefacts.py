@@ -18,10 +18,12 @@ from psam_sd._sdata.identity import fingerprint, path_token
 from psam_sd._sdata.notes import free_key, result_key
 from psam_sd._sdata.pixel_size import working_pixel_size
 from psam_sd._tiles import Tile, map_tiles, tile_chunks
-from psam_sd._tiles.coarse import overview, shares, upsample
+from psam_sd._tiles.coarse import holds, overview, shares, upsample
 from psam_sd._tiles.measure import BRIGHT, EXCLUDED, HOT
 
 Regions = str | Path | Sequence[str | Path] | None
+# Hot pixels are too few to move a quantile, and would riddle the maps with holes.
+_CLEAN = (0, HOT)
 
 
 def artefacts(
@@ -70,7 +72,8 @@ def artefacts(
             logger.info(
                 f"{image.key}: {patches.mean():.1%} of the image is saturated or bright in all channels; see {key!r}."
             )
-        marks = map_tiles(_mark_found, upsample(patches, image.shape), marks, dtype=np.uint8, hot=seen.hot)
+        given = [marks] if included or excluded else []
+        marks = map_tiles(_mark_found, upsample(patches, image.shape), *given, dtype=np.uint8, hot=seen.hot)
     add_labels(sdata, key, marks, like=image, role="artefacts", made_from=made_from)
 
 
@@ -126,12 +129,11 @@ def artefact_mask(sdata: SpatialData, image: Raster) -> Raster | None:
 
 
 def is_clean(tile: Tile, marks: np.ndarray) -> np.ndarray:
-    """Hot pixels count as clean here: they are too few to move a quantile, and would riddle the maps with holes."""
-    return (marks == 0) | (marks == HOT)
+    return holds(marks, _CLEAN)
 
 
 def clean_blocks(marks: Raster) -> np.ndarray:
-    return shares(map_tiles(is_clean, marks.data, dtype=bool)) == 1
+    return shares(marks.data, _CLEAN) == 1
 
 
 def adopt_artefacts(sdata: SpatialData, image: Raster, key: str, *, include: Regions, exclude: Regions) -> None:
@@ -152,9 +154,9 @@ def _mark_excluded(tile: Tile, *regions: np.ndarray, n_included: int) -> np.ndar
     return excluded * np.uint8(EXCLUDED)
 
 
-def _mark_found(tile: Tile, patches: np.ndarray, excluded: np.ndarray, hot: np.ndarray) -> np.ndarray:
+def _mark_found(tile: Tile, patches: np.ndarray, excluded: np.ndarray | None = None, *, hot: np.ndarray) -> np.ndarray:
     marks = patches * np.uint8(BRIGHT)
     y, x = (hot - (tile.y, tile.x)).T
     here = (y >= 0) & (y < tile.height) & (x >= 0) & (x < tile.width)
     marks[y[here], x[here]] = np.where(marks[y[here], x[here]], BRIGHT, HOT)
-    return np.maximum(marks, excluded)
+    return marks if excluded is None else np.maximum(marks, excluded)
