@@ -10,6 +10,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+# A child inherits its parent's peak memory, so the parent must be small.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -31,20 +39,13 @@ def _peak_kibibytes():
 
 
 def timed(*command, cores=None, **variables):
-    start = time.perf_counter()
-    prefix = [] if cores is None else ["taskset", "--cpu-list", f"0-{cores - 1}"]
-    process = subprocess.Popen(
-        [*prefix, *map(str, command)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        env=os.environ | variables,
-    )
-    errors = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(errors)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 2**20)
+    """`cores` are the numbers of those that it may use. The memory is that of the largest process."""
+    prefix = [] if cores is None else ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    launched = [sys.executable, "-S", "-c", _LAUNCHER, *prefix, *map(str, command)]
+    done = subprocess.run(launched, capture_output=True, text=True, env=os.environ | variables)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return Cost(*map(float, done.stdout.split()))
 
 
 def psam(*arguments, **options):

@@ -4,8 +4,11 @@ The slide is 13 channels of a real lymph node, repeated, with glass on its right
 Usage: python benchmarks/slide.py DATA SCRATCH [--segment]   (SCRATCH needs 25 GB)
 """
 
+import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,22 +62,30 @@ def write_inputs(data, folder, side):
     )
 
 
+def side_by_side(run, store):
+    """Two one-core runs at once. No program gains more from the second core than these do."""
+    with ThreadPoolExecutor(2) as pool:
+        return max(pool.map(lambda core: run("-o", store / f"{core}.zarr", cores=[core]), (0, 1)))
+
+
 def main(data, folder, segment):
     for label, side in SIDES.items():
         image, nuclei, store = folder / f"slide{side}.ome.tif", folder / f"nuclei{side}.tif", folder / "out.zarr"
         if not nuclei.exists():
             write_inputs(data, folder, side)
-        run = ["run", image, "-r", folder / "references.csv", "-o", store]
+        run = partial(psam, "run", image, "-r", folder / "references.csv")
+        given = partial(run, "--nuclei", nuclei)
         trials = {
-            "read and write only": lambda image=image, nuclei=nuclei, store=store: timed(
-                sys.executable, "-c", COPY, image, nuclei, store
-            ),
-            "psam run": lambda run=run, nuclei=nuclei: psam(*run, "--nuclei", nuclei),
+            "read and write only": partial(timed, sys.executable, "-c", COPY, image, nuclei, store),
+            "psam run": partial(given, "-o", store),
+            "psam run, one core": partial(given, "-o", store, cores=[0]),
         }
-        trials["psam run, one core"] = lambda run=run, nuclei=nuclei: psam(*run, "--nuclei", nuclei, cores=1)
+        if side == min(SIDES.values()):
+            trials["psam run, twice at once on a core each"] = partial(side_by_side, given, store)
         if segment:
-            trials["psam run, segmenting"] = lambda run=run: psam(*run)
+            trials["psam run, segmenting"] = partial(run, "-o", store)
         for name, trial in trials.items():
+            os.sync()
             cost = trial()
             shutil.rmtree(store)
             print(f"{label}, {name}: {cost.seconds:.1f} s, {cost.gibibytes:.2f} GiB", flush=True)

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow.csv import WriteOptions, write_csv
 
 from psam_sd import _limits
 from psam_sd._errors import InputError, closest, quoted
@@ -21,6 +22,7 @@ Grid = list[list[str]]
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _WORKBOOKS = {".xlsx", ".xlsm"}
+_TABBED = {".tsv", ".txt"}
 _SEPARATORS = "\t;,|"
 # Spreadsheets run text that starts with one of these, unless an apostrophe comes first.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -128,15 +130,24 @@ def write_sheet(frame: pd.DataFrame, path: str | Path) -> None:
                 if isinstance(cell.value, str):
                     cell.data_type = "s"
         return
-    safe = frame.rename(columns=_defused)
-    for index, dtype in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(index, np.array([_defused(value) for value in frame.iloc[:, index]], dtype=object))
-    safe.to_csv(path, index=False, sep="\t" if path.suffix.lower() in {".tsv", ".txt"} else ",")
+    names, separator = [_defused(name) for name in frame.columns], "\t" if path.suffix.lower() in _TABBED else ","
+    columns = [_as_arrow(values) for _, values in frame.items()]
+    texts = [text for one in columns if isinstance(one, pa.DictionaryArray) for text in one.dictionary.to_pylist()]
+    # Arrow, which formats numbers ten times as fast as pandas, quotes all text or none.
+    quoting: Any = "needed" if re.search(f'["\r\n{_SEPARATORS}]', "".join([*names, *texts])) else "none"
+    options = WriteOptions(delimiter=separator, quoting_style=quoting, quoting_header=quoting)
+    write_csv(pa.table(columns, names=names), path, options)
 
 
-def _defused(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
+def _as_arrow(values: pd.Series) -> pa.Array:
+    if pd.api.types.is_numeric_dtype(values):
+        return pa.array(values)
+    codes, distinct = pd.factorize(values)
+    return pa.DictionaryArray.from_arrays(codes, pa.array(map(_defused, distinct), pa.string()), mask=codes < 0)
+
+
+def _defused(value: object) -> str:
+    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else str(value)
 
 
 def _small_file(path: str | Path) -> Path:

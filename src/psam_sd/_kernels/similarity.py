@@ -46,17 +46,21 @@ def compare(scaled: np.ndarray, comparison: Comparison, similarities: np.ndarray
     """The cosines (k, n) between scaled spectra (m, n) and each reference; 0 for a spectrum of zeros."""
     n_classes, n_markers = comparison.references.shape
     shared = _inverse_lengths(scaled, np.zeros(n_markers, np.bool_), comparison.floor)
+    # Markers are taken four a pass, since storing the sums costs more than adding to them. Spare places weigh 0.
+    used, weights = np.zeros(n_markers + 4, np.int64), np.empty(n_markers + 4, np.float32)
     for k in range(n_classes):
-        ignored, cosines = comparison.ignored[k], similarities[k]
+        ignored, cosines, count = comparison.ignored[k], similarities[k], 0
         inverse = _inverse_lengths(scaled, ignored, comparison.floor) if ignored.any() else shared
-        cosines[:] = 0
         for m in range(n_markers):
-            weight, values = comparison.references[k, m], scaled[m]
-            if weight != 0:
-                for x in range(len(cosines)):
-                    cosines[x] += weight * values[x]
-        for x in range(len(cosines)):
-            cosines[x] *= inverse[x]
+            used[count], weights[count] = m, comparison.references[k, m]
+            count += weights[count] != 0
+        weights[count:] = 0
+        for at in range(0, max(count, 1), 4):
+            a, b, c, d = scaled[used[at]], scaled[used[at + 1]], scaled[used[at + 2]], scaled[used[at + 3]]
+            wa, wb, wc, wd = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+            for x in range(len(cosines)):
+                part = (wa * a[x] + wb * b[x] + wc * c[x] + wd * d[x]) * inverse[x]
+                cosines[x] = cosines[x] + part if at else part
 
 
 @kernel

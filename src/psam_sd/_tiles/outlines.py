@@ -14,7 +14,7 @@ from psam_sd._tiles.graph import Tile, for_each_tile
 Polygon = list[list[list[float]]]
 """The outer ring and then the holes, each a closed list of [x, y]."""
 _BOX = {"top": "min", "left": "min", "bottom": "max", "right": "max"}
-_BAND_PIXELS = 1 << 25
+_BAND_PIXELS = 1 << 23
 
 
 def bounding_boxes(labels: da.Array) -> pd.DataFrame:

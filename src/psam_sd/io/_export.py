@@ -87,18 +87,20 @@ def export_outlines(
     samples = table.uns["psam"]["samples"]
     image = get_image(sdata, _choose_image(sdata, list(dict.fromkeys(samples["image_key"])), image_key))
     own = samples[samples["image_key"] == image.key]
-    colors = dict(zip(classes.cat.categories, table.uns.get(f"{cluster_key}_colors", []), strict=False))
-    cells = pd.DataFrame({"class": classes, "confidence": calls(table, "confidence")})
-    cells = cells.set_axis(table.obs[link_columns(table).instance].astype(str))
-    cells = cells[np.any([rows_of_sample(table, sample) for sample in own.index], axis=0) & classes.notna().to_numpy()]
-    records = cells.to_dict("index")
+    classifications: list[dict[str, Any]] = [{"name": str(name)} for name in classes.cat.categories]
+    for classification, color in zip(classifications, table.uns.get(f"{cluster_key}_colors", []), strict=False):
+        classification["color"] = [round(255 * part) for part in to_rgb(color)]
+    rows = np.any([rows_of_sample(table, sample) for sample in own.index], axis=0) & classes.notna().to_numpy()
+    ids = pd.Index(table.obs[link_columns(table).instance][rows].astype(str), dtype=object)
+    codes, confidence = classes.cat.codes.to_numpy()[rows], calls(table, "confidence").to_numpy(float)[rows]
     with draft_of(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
-        for number, (label, geometry) in enumerate(_geometries(sdata, own["cells_key"].iloc[0], image, cells.index)):
+        for number, (label, geometry) in enumerate(_geometries(sdata, own["cells_key"].iloc[0], image, ids)):
+            row = ids.get_loc(label)
             feature = {
                 "type": "Feature",
                 "geometry": geometry,
-                "properties": _properties(label, records[label], colors),
+                "properties": _properties(label, classifications[codes[row]], confidence[row]),
             }
             file.write(("," if number else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")
@@ -145,11 +147,8 @@ def _geometries(sdata: SpatialData, key: str, image: Raster, ids: pd.Index) -> I
         yield str(label), {"type": kind, "coordinates": coordinates}
 
 
-def _properties(label: str, cell: dict[str, Any], colors: dict[str, str]) -> dict[str, Any]:
-    classification: dict[str, Any] = {"name": str(cell["class"])}
-    if color := colors.get(cell["class"]):
-        classification["color"] = [round(255 * part) for part in to_rgb(color)]
-    measurements = {} if pd.isna(cell["confidence"]) else {"confidence": round(float(cell["confidence"]), 4)}
+def _properties(label: str, classification: dict[str, Any], confidence: float) -> dict[str, Any]:
+    measurements = {} if np.isnan(confidence) else {"confidence": round(float(confidence), 4)}
     # QuPath's measurements are numbers, so an id that is text becomes the object's name.
     identity = {"measurements": {"instance_id": int(label), **measurements}} if label.isdigit() else {"name": label}
     return {"objectType": "detection", "classification": classification, "measurements": measurements, **identity}

@@ -9,11 +9,13 @@ import dask.array as da
 import numpy as np
 import tifffile
 import zarr
+from dask.system import CPU_COUNT
 
 from psam_sd._tiles import Tile, for_each_tile, map_tiles, scratch_array
 from psam_sd._tiles.write import halved, pyramid_shapes
 
 _TIFF_TILE = 512
+_BUFFER_BYTES = 32 * 2**20
 
 
 def spool(data: da.Array, folder: Path) -> zarr.Array:
@@ -45,6 +47,8 @@ def write_pyramid(path: Path, image: zarr.Array, *, channels: Sequence[str], pix
                 photometric="minisblack",
                 compression="zlib",
                 compressionargs={"level": 1},
+                maxworkers=CPU_COUNT,
+                buffersize=_BUFFER_BYTES,
                 **place,
             )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,22 +29,27 @@ def class_colors(references: References) -> dict[str, str]:
     -------
     Hex colours by name, in the order for a legend: lineage by lineage, then the greys.
     """
-    families = _families(references)
+    families = tuple((lineage, tuple(members)) for lineage, members in _families(references).items())
+    plain = plain_nucleus(references)
+    return _shades(families) | ({plain: _GREYS[GENERIC_NUCLEUS]} if plain else {}) | _GREYS
+
+
+@lru_cache(maxsize=8)
+def _shades(families: tuple[tuple[str, tuple[str, ...]], ...]) -> dict[str, str]:
     palette = _Palette()
     for grey in _GREYS.values():
         palette.take(grey)
     leading = iter(_LEADING)
-    bases = {lineage: palette.take(next(leading, None) or palette.farthest()) for lineage in families}
+    bases = {lineage: palette.take(next(leading, None) or palette.farthest()) for lineage, _ in families}
     colors: dict[str, str] = {}
-    for lineage, members in families.items():
+    for lineage, members in families:
         colors[lineage] = bases[lineage]
         # A lineage that is only a name never shares a legend with its members, so the first may wear its colour.
         first = lineage if lineage in members else members[0]
         spread = min(_HUE_SPREAD + _HUE_SPREAD_A_MEMBER * len(members), _HUE_SPREAD_LIMIT)
         for name in members:
             colors[name] = bases[lineage] if name == first else palette.take(palette.farthest(bases[lineage], spread))
-    plain = plain_nucleus(references)
-    return colors | ({plain: _GREYS[GENERIC_NUCLEUS]} if plain else {}) | _GREYS
+    return colors
 
 
 def plain_nucleus(references: References) -> str | None:
