@@ -8,10 +8,10 @@ from psam_sd import pp
 from psam_sd._methods import Method
 from psam_sd._sdata import Raster, get_labels
 from psam_sd._sdata.notes import drop_result
+from psam_sd._sdata.samples import Keys, one_each
 from psam_sd._tiles.coarse import overview, shares
 from psam_sd._tiles.memo import forget
 from psam_sd.pp._artefacts import Regions, adopt_artefacts, region_keys
-from psam_sd.seg._masks import Keys, one_each
 from psam_sd.tl._places import named_outlines
 
 

@@ -12,8 +12,8 @@ from psam_sd._errors import InputError
 from psam_sd._logging import logger
 from psam_sd._sdata import notes
 from psam_sd._sdata.journal import scratch_folder
+from psam_sd._sdata.samples import Sample
 from psam_sd._sdata.store import write_store
-from psam_sd.seg._masks import Sample
 
 CHECKPOINT_SECONDS = 60
 # A save looks at the whole store, so in a long run they grow rarer: this share of its time is at stake.

@@ -27,12 +27,13 @@ from psam_sd._sdata.journal import scratch_folder, writing
 from psam_sd._sdata.linking import check_table_key, is_ours
 from psam_sd._sdata.notes import check_pixel_size, drop_result, free_key
 from psam_sd._sdata.pixel_size import estimate_pixel_sizes
+from psam_sd._sdata.samples import Keys, Sample, get_samples, sample_name
 from psam_sd._sdata.store import as_store, take_up
 from psam_sd._sdata.tables import image_notes
 from psam_sd._tiles.memo import shared_passes
 from psam_sd.pp._artefacts import Regions
 from psam_sd.seg._expand import check_distance
-from psam_sd.seg._masks import Keys, Sample, get_samples, sample_name, tidy_masks, with_cells
+from psam_sd.seg._masks import tidy_masks, with_cells
 from psam_sd.tl._batch_scores import batch_names
 from psam_sd.tl._calibrations import CalibrationSource, borrowed_calibrations
 from psam_sd.tl._settings import ReferencesLike, Settings, get_settings

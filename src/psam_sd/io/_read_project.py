@@ -10,6 +10,7 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd._sdata import notes
 from psam_sd._sdata.notes import check_pixel_size
+from psam_sd._sdata.samples import sample_name
 from psam_sd._sheets import SHEET_SUFFIXES, require_file
 from psam_sd.io._marker_list import MarkerList, read_marker_table
 from psam_sd.io._names import element_name
@@ -17,7 +18,6 @@ from psam_sd.io._projects import from_folder, is_mcmicro, is_steinbock
 from psam_sd.io._read_image import add_image_file
 from psam_sd.io._read_labels import Kind, read_labels
 from psam_sd.io._sample_sheet import from_sample_sheet
-from psam_sd.seg._masks import sample_name
 
 
 def read_project(

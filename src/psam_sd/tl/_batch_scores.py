@@ -10,9 +10,9 @@ from spatialdata import SpatialData
 from psam_sd._errors import InputError, closest, quoted
 from psam_sd._kernels.calibration import PixelLevels, fit
 from psam_sd._sdata import notes
+from psam_sd._sdata.samples import Sample, sample_name
 from psam_sd._sheets import find_column, plain
 from psam_sd.references import References
-from psam_sd.seg._masks import Sample, sample_name
 from psam_sd.tl._calibrations import COMPARTMENTS, Stored, by_compartment, markers_of, reference_arrays
 from psam_sd.tl._table import in_blocks, spectra
 

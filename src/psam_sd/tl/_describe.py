@@ -10,8 +10,8 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._sdata import known_pixel_size, notes
 from psam_sd._sdata.pixel_size import working_pixel_size
 from psam_sd._sdata.polygons import shape_ids
+from psam_sd._sdata.samples import Sample, sample_name
 from psam_sd.pp._tissue_mask import get_tissue
-from psam_sd.seg._masks import Sample, sample_name
 from psam_sd.tl._measure import Measurements
 from psam_sd.tl._places import named_outlines, names_at, tissue_areas
 from psam_sd.tl._settings import Settings

@@ -14,13 +14,13 @@ from spatialdata import SpatialData
 from psam_sd._logging import logger
 from psam_sd._sdata import Raster, nuclear_channels
 from psam_sd._sdata.identity import fingerprint
+from psam_sd._sdata.samples import Sample
 from psam_sd._tiles import compute
 from psam_sd._tiles.census import census
 from psam_sd._tiles.measure import HOT, MEMBRANE, NUCLEUS, PixelScoring, Sums, measure_tasks
 from psam_sd.pp._artefacts import artefact_mask
 from psam_sd.pp._normalize import get_scaling
 from psam_sd.seg._expand import grown_radius
-from psam_sd.seg._masks import Sample
 from psam_sd.tl._quality import quality
 from psam_sd.tl._settings import Settings, percentile_comparison
 

@@ -8,10 +8,10 @@ from spatialdata import SpatialData
 
 from psam_sd._sdata import input_image_keys
 from psam_sd._sdata.elements import get_images
+from psam_sd._sdata.samples import sample_name
 from psam_sd._tiles import Tile, for_each_tile
 from psam_sd._tiles.memo import shared_passes
 from psam_sd.pp._tissue_mask import get_tissue
-from psam_sd.seg._masks import sample_name
 from psam_sd.tl._class_maps import lazy_class_maps
 from psam_sd.tl._settings import ReferencesLike, get_settings
 

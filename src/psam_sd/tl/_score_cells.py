@@ -13,11 +13,12 @@ from psam_sd._sdata import get_labels, notes, set_pixel_size
 from psam_sd._sdata.linking import check_table_key, is_ours, store_table
 from psam_sd._sdata.notes import result_key
 from psam_sd._sdata.pixel_size import estimate_pixel_sizes
+from psam_sd._sdata.samples import Keys, Sample, get_samples, one_each
 from psam_sd._sdata.tables import as_image_notes, image_notes
 from psam_sd._tiles.memo import shared_passes
 from psam_sd._version import FORMAT_VERSION, __version__
 from psam_sd.pp._normalize import as_pixel_levels, get_scaling
-from psam_sd.seg._masks import Keys, Sample, get_samples, one_each, tidy_masks, with_cells
+from psam_sd.seg._masks import tidy_masks, with_cells
 from psam_sd.tl._batch_scores import Member, batch_names, score_batches
 from psam_sd.tl._calibrations import (
     COMPARTMENTS,
