@@ -11,6 +11,8 @@ from skimage.segmentation import expand_labels
 import psam_sd as ps
 from psam_sd._kernels.depth import depths
 from psam_sd._kernels.grow import grow_labels
+from psam_sd._kernels.pack import Packing
+from psam_sd._kernels.runs import find_runs
 from psam_sd._tiles import graph
 
 
@@ -87,3 +89,14 @@ def test_a_similarity_of_exactly_a_half_counts_and_the_earlier_class_wins_a_tie(
     ps.run(sdata, references, cells_key="cells", method="paper", pixel_size=1)
     np.testing.assert_allclose(sdata["psam"].obsm["psam_membrane"], 0.5)
     assert list(sdata["psam"].obs[["cell_type", "nucleus_class"]].iloc[0]) == ["second", "generic nucleus"]
+
+
+@given(seed=st.integers(0, 10**6), width=st.integers(1, 70), cover=st.floats(0, 1), stretch=st.integers(1, 40))
+def test_packed_runs_hold_the_same_pixels(seed, width, cover, stretch):
+    rng = np.random.default_rng(seed)
+    labels = (rng.integers(1, 4, 9 * width) * (rng.random(9 * width) < cover)).repeat(stretch)[: 9 * width]
+    image, runs = rng.random((3, 9, width), np.float32), find_runs(labels.reshape(9, width))
+    pack = Packing(runs, width)
+    packed = pack(image, [2, 0])
+    for (y, start, stop), (row, first, last) in zip(np.transpose(runs), np.transpose(pack.runs), strict=True):
+        np.testing.assert_array_equal(packed[:, row, first:last], image[[2, 0], y, start:stop])

@@ -74,7 +74,6 @@ def smooth_row(plane: np.ndarray, y: int, smoothed: np.ndarray) -> None:
 @kernel
 def sum_similarities(
     image: np.ndarray,
-    channels: np.ndarray,
     weights: np.ndarray,
     runs: Runs,
     groups: np.ndarray,
@@ -84,8 +83,8 @@ def sum_similarities(
 ) -> np.ndarray:
     """For each group of runs, the weighted sum of each similarity of `cut` or more, and last the sum of weights.
 
-    `image` is (c, y, x), with the markers at `channels`, and `weights` is (y, x). Group `g` is summed for the
-    classes from `classes[g, 0]` up to `classes[g, 1]`.
+    `image` is (m, y, x) and `weights` is (y, x). Group `g` is summed for the classes
+    from `classes[g, 0]` up to `classes[g, 1]`.
     """
     n_classes, n_markers = comparison.references.shape
     width = image.shape[2]
@@ -98,7 +97,7 @@ def sum_similarities(
         if runs.y[run] != y:
             y = runs.y[run]
             for m in range(n_markers):
-                scale_row(image[channels[m], y], comparison.low[m], comparison.span[m], comparison.knee, scaled[m])
+                scale_row(image[m, y], comparison.low[m], comparison.span[m], comparison.knee, scaled[m])
             compare(scaled, comparison, weighted)
             for k in range(n_classes):
                 cosines, weight = weighted[k], weights[y]

@@ -15,7 +15,7 @@ from psam_sd._errors import InputError, quoted
 from psam_sd._kernels.fill import fill_polygons
 from psam_sd._sdata.masks import MAX_ID
 from psam_sd._sdata.raster import Raster
-from psam_sd._tiles.graph import Tile, from_tiles
+from psam_sd._tiles import Tile, from_tiles
 
 
 def shape_ids(shapes: GeoDataFrame) -> np.ndarray:

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from itertools import groupby
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
 from psam_sd._kernels.blocks import as_pixels, block_means, hot_pixels, sample_patches
-from psam_sd._tiles.graph import Tile, for_each_tile, from_tiles
+from psam_sd._tiles.graph import Tile, for_each_tile, from_tiles, mosaic
 from psam_sd._tiles.memo import shared
 
 _FINEST_BLOCK = 8
@@ -56,14 +55,14 @@ def overview(image: da.Array) -> Overview:
     block, stride = block_size(image.shape), 1
     while image.shape[1] * image.shape[2] > _MOST_PATCHES * (block * stride) ** 2:
         stride += 1
-    tiles, means, patches, hot = zip(
+    means, patches, hot = zip(
         *for_each_tile(_survey, image, label="Surveying the image", block=block, spacing=block * stride), strict=True
     )
-    patch_means, patch_noise = _mosaic(tiles, patches)
-    return Overview(block, _mosaic(tiles, means), stride, patch_means, patch_noise, np.concatenate(hot))
+    patch_means, patch_noise = mosaic(patches, image.shape[-1])
+    return Overview(block, mosaic(means, image.shape[-1]), stride, patch_means, patch_noise, np.concatenate(hot))
 
 
-def _survey(tile: Tile, image: np.ndarray, block: int, spacing: int) -> tuple[Tile, np.ndarray, np.ndarray, np.ndarray]:
+def _survey(tile: Tile, image: np.ndarray, block: int, spacing: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     image = as_pixels(image)
     means = block_means(image, block)
     ys, xs = np.arange(-tile.y % spacing, tile.height, spacing), np.arange(-tile.x % spacing, tile.width, spacing)
@@ -71,14 +70,14 @@ def _survey(tile: Tile, image: np.ndarray, block: int, spacing: int) -> tuple[Ti
     noise = np.sqrt(np.square(patches[1], dtype=float).sum(axis=(1, 2)) / max(len(ys) * len(xs), 1))
     ranges = zip(means.min(axis=(1, 2)).tolist(), means.max(axis=(1, 2)).tolist(), noise, strict=True)
     hot = np.concatenate([hot_pixels(plane, *limits) for plane, limits in zip(image, ranges, strict=True)])
-    return tile, means, patches, np.stack(np.divmod(hot, tile.width), axis=1) + np.array([tile.y, tile.x])
+    return means, patches, np.stack(np.divmod(hot, tile.width), axis=1) + np.array([tile.y, tile.x])
 
 
 @shared
 def shares(mask: da.Array, values: tuple[int, ...] | None = None) -> np.ndarray:
     """The share (rows, columns) of each block of a mask (y, x) that holds one of `values`, or any but 0."""
     found = for_each_tile(_tile_shares, mask, label="Reading a mask", block=block_size(mask.shape), values=values)
-    return _mosaic(*zip(*found, strict=True))
+    return mosaic(found, mask.shape[-1])
 
 
 def holds(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
@@ -86,14 +85,9 @@ def holds(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
     return reduce(np.logical_or, (mask == value for value in values))
 
 
-def _tile_shares(tile: Tile, mask: np.ndarray, block: int, values: tuple[int, ...] | None) -> tuple[Tile, np.ndarray]:
+def _tile_shares(tile: Tile, mask: np.ndarray, block: int, values: tuple[int, ...] | None) -> np.ndarray:
     inside = mask != 0 if values is None else holds(mask, values)
-    return tile, block_means(inside.view(np.uint8)[None], block)[0]
-
-
-def _mosaic(tiles: tuple[Tile, ...], grids: tuple[np.ndarray, ...]) -> np.ndarray:
-    rows = groupby(zip(tiles, grids, strict=True), key=lambda pair: pair[0].y)
-    return np.block([[grid for _, grid in row] for _, row in rows])
+    return block_means(inside.view(np.uint8)[None], block)[0]
 
 
 def upsample(grid: np.ndarray, shape: tuple[int, int]) -> da.Array:

@@ -123,12 +123,20 @@ def from_tiles(
     shape: Sequence[int],
     dtype: DTypeLike,
     token: str,
+    size: int | None = None,
 ) -> da.Array:
-    """A lazy (y, x) array of `function(tile, *arguments(tile))`. Each task carries only its own arguments."""
-    name = f"{funcname(function).strip('_')}-{tokenize(token, tile_chunks(shape))}"
-    tiles = {(name, *index): tile for index, tile in tiles_of(shape).items()}
+    """A lazy array of `function(tile, *arguments(tile))`. Each task carries only its own arguments."""
+    chunks = tile_chunks(shape, size)
+    name = f"{funcname(function).strip('_')}-{tokenize(token, chunks)}"
+    tiles = {(name, *[0] * (len(shape) - 2), *index): tile for index, tile in tiles_of(shape, size).items()}
     layer = {key: Task(key, function, tile, *arguments(tile)) for key, tile in tiles.items()}
-    return da.Array(layer, name, tile_chunks(shape), meta=np.empty((0, 0), dtype))
+    return da.Array(layer, name, chunks, meta=np.empty((0,) * len(shape), dtype))
+
+
+def mosaic(grids: Sequence[np.ndarray], width: int, size: int | None = None) -> np.ndarray:
+    """Join a small array for each tile of an image that is `width` wide, along their last two axes."""
+    across = -(-width // (size or TILE))
+    return np.block([list(grids[first : first + across]) for first in range(0, len(grids), across)])
 
 
 class TileLayer(NamedTuple):

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 
 from psam_sd._kernels.blocks import as_pixels
 from psam_sd._kernels.depth import depths
+from psam_sd._kernels.pack import Packing
 from psam_sd._kernels.pixels import sum_similarities
 from psam_sd._kernels.runs import Runs, find_runs, number_runs, sum_runs
 from psam_sd._kernels.similarity import Comparison
@@ -99,14 +100,15 @@ def _measure(
         "flagged": np.bincount(4 * groups + flag, length, 4 * n_groups).reshape(-1, 4),
     }
     if scoring:
-        weights = np.ascontiguousarray(depths(cells * np.uint64(2) + in_nucleus)[core])
+        regions = np.multiply(cells, 2, dtype=np.uint32 if cells.max() < 2**31 else np.uint64)
+        regions += in_nucleus
+        weights = np.ascontiguousarray(depths(regions)[core])
         n_classes = len(scoring.comparison.references)
         spans = [(0, scoring.n_membrane if "nuclei" in masks else n_classes), (scoring.n_membrane, n_classes)]
         classes = np.tile(np.array(spans), (len(ids), 1))
-        channels = np.array(scoring.channels)
-        sums["scores"] = sum_similarities(
-            image, channels, weights, runs, groups, classes, scoring.comparison, scoring.cut
-        )
+        pack = Packing(runs, tile.width)
+        spectra, (weights,) = pack(image, scoring.channels), pack(weights[None], [0])
+        sums["scores"] = sum_similarities(spectra, weights, pack.runs, groups, classes, scoring.comparison, scoring.cut)
     if image.dtype == np.float32:
         sums["missing"] = np.zeros((n_groups, len(image)))
         if not (finite := np.isfinite(image)).all():

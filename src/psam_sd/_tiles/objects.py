@@ -1,19 +1,16 @@
 """Label an image tile by tile, once, and join the objects that cross seams."""
 
 from collections.abc import Callable
-from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 import zarr
-from dask.base import tokenize
-from dask.task_spec import Task
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from psam_sd._tiles.graph import Tile, for_each_tile, tile_chunks
+from psam_sd._tiles.graph import Tile, for_each_tile, from_tiles, tile_chunks, tiles_of
 from psam_sd._tiles.scratch import scratch_array
 
 
@@ -67,20 +64,24 @@ def label_tiles(
     )
     lookups, number = _join(outlines, grid[1])
 
-    name = tokenize(str(ids.store))
-    label_tasks, map_tasks = {}, {}
-    for (row, column), lookup in zip(product(*map(range, grid)), lookups, strict=True):
-        window = (row, column, ..., slice(chunks[0][row]), slice(chunks[1][column]))
-        label_key, map_key = (f"objects-{name}", row, column), (f"maps-{name}", 0, row, column)
-        label_tasks[label_key] = Task(label_key, _read_labels, ids, window, lookup)
-        map_tasks[map_key] = Task(map_key, _read_maps, maps, window, None if len(lookup) else empty_maps)
-    return Objects(
-        da.Array(label_tasks, f"objects-{name}", chunks, np.uint32),
-        number,
-        da.Array(map_tasks, f"maps-{name}", (len(empty_maps), *chunks), np.uint8, shape=(len(empty_maps), *shape))
-        if empty_maps
-        else None,
-    )
+    by_tile = dict(zip(tiles_of(shape, size).values(), lookups, strict=True))
+
+    def lazy(read: Callable[..., np.ndarray], stored: zarr.Array, *more: Any) -> da.Array:
+        return from_tiles(
+            read,
+            lambda tile: (stored, size, by_tile[tile], *more),
+            shape=(*stored.shape[2:-2], *shape),
+            dtype=stored.dtype,
+            token=str(stored.store),
+            size=size,
+        )
+
+    return Objects(lazy(_read_labels, ids), number, None if maps is None else lazy(_read_maps, maps, empty_maps))
+
+
+def _window(tile: Tile, size: int) -> tuple[Any, ...]:
+    """Where a tile lies in a scratch array."""
+    return tile.y // size, tile.x // size, ..., slice(tile.height), slice(tile.width)
 
 
 def _label_tile(
@@ -94,7 +95,7 @@ def _label_tile(
     found = find(tile, block)
     if found is None:
         return None
-    window = (tile.y // step, tile.x // step, ..., slice(tile.height), slice(tile.width))
+    window = _window(tile, step)
     ids[window] = found.labels[tile.core(1)]
     if maps is not None and found.maps is not None:
         maps[window] = found.maps
@@ -135,11 +136,11 @@ def _same_objects(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return pairs[:, 2 * shared > smaller]
 
 
-def _read_labels(ids: zarr.Array, window: tuple, lookup: np.ndarray) -> np.ndarray:
-    local = np.asarray(ids[window])
+def _read_labels(tile: Tile, ids: zarr.Array, size: int, lookup: np.ndarray) -> np.ndarray:
+    local = np.asarray(ids[_window(tile, size)])
     return lookup[local] if len(lookup) else local
 
 
-def _read_maps(maps: zarr.Array, window: tuple, fill: tuple[int, ...] | None) -> np.ndarray:
-    values = np.asarray(maps[window])
-    return values if fill is None else values + np.array(fill, np.uint8)[:, None, None]
+def _read_maps(tile: Tile, maps: zarr.Array, size: int, lookup: np.ndarray, empty: tuple[int, ...]) -> np.ndarray:
+    values = np.asarray(maps[_window(tile, size)])
+    return values if len(lookup) else values + np.array(empty, np.uint8)[:, None, None]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from psam_sd._errors import InputError, quoted
 from psam_sd._sheets import Grid, as_text, find_column, is_missing, plain, read_grid, to_frame, to_number
-from psam_sd.io._sample_sheet import sample_metadata
+from psam_sd.io._sample_sheet import metadata_by_row
 
 Place = tuple[int, int]
 Layout = dict[Place, dict[str, str]]
@@ -135,7 +135,7 @@ def _from_list(grid: Grid) -> Layout:
     own_name = find_column(table.columns, _NAME_HEADINGS)
     named_by = own_name or find_column(table.columns, _CASE_HEADINGS)
     names = list(map(position_name, places)) if named_by is None else table[named_by]
-    others = sample_metadata(
+    others = metadata_by_row(
         table.drop(columns=[name for name in table if name == own_name or plain(name) in ("position", "geometry")])
     )
     return {place: {**fields, "name": name} for place, name, fields in zip(places, names, others, strict=True)}

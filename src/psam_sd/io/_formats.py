@@ -11,7 +11,7 @@ from PIL import Image
 from psam_sd._errors import InputError, quoted
 from psam_sd._logging import logger
 from psam_sd._sheets import require_file
-from psam_sd._tiles import tile_chunks
+from psam_sd._tiles import Tile, from_tiles
 from psam_sd.io._names import natural_order, stem
 from psam_sd.io._stack import Stack, bare_array
 from psam_sd.io._tiff import open_tiff
@@ -104,10 +104,11 @@ def _open_png(path: Path) -> Stack:
 
 def _in_tiles(array: np.ndarray, path: Path) -> da.Array:
     # Dask copies an array that it is handed, which would read all of a mapped one.
-    chunks = tile_chunks(array.shape)
-    name = f"read-{da.core.tokenize(File.at(path), chunks)}"
-    graph = {
-        (name, *index): array[window]
-        for index, window in zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
-    }
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+    def own_part(tile: Tile) -> tuple[np.ndarray]:
+        return (array[tile.window(0, array.shape)],)
+
+    return from_tiles(_read, own_part, shape=array.shape, dtype=array.dtype, token=repr(File.at(path)))
+
+
+def _read(tile: Tile, part: np.ndarray) -> np.ndarray:
+    return np.asarray(part)

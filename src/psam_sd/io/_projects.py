@@ -10,7 +10,7 @@ from psam_sd._sdata.notes import is_plausible
 from psam_sd._sheets import plain, read_grid, to_frame, to_number
 from psam_sd.io._formats import tiffs_in
 from psam_sd.io._names import natural_order, stem
-from psam_sd.io._sample_sheet import Sample, sample_metadata
+from psam_sd.io._sample_sheet import SampleFiles, metadata_by_row
 from psam_sd.io._tiff import open_tiff
 
 _STEINBOCK_OWN = re.compile(r"image$|\w+_px$|num_channels$|recover|acquisition_(?!description)")
@@ -20,24 +20,24 @@ def is_steinbock(folder: Path) -> bool:
     return (folder / "img").is_dir() and (folder / "panel.csv").is_file()
 
 
-def from_steinbock(folder: Path, masks: str | None) -> list[Sample]:
+def from_steinbock(folder: Path, masks: str | None) -> list[SampleFiles]:
     """Images in img/, and cell masks of the same names in masks/ or a folder such as masks_deepcell/."""
     choices = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and "masks" in entry.name)
     chosen = _choose_masks(folder, choices, masks, usual="masks")
     cells = {stem(path): path for path in tiffs_in(folder / chosen)} if chosen else {}
-    about: dict[str, Sample] = {}
+    about: dict[str, SampleFiles] = {}
     if (folder / "images.csv").is_file():
         table = to_frame(read_grid(folder / "images.csv"), headings={"image"}).rename(columns=str.lower)
         if "image" not in table:
             raise InputError(f"'{folder / 'images.csv'}' has no column 'image'. Put back steinbock's own.")
-        extra = sample_metadata(table[[name for name in table if not _STEINBOCK_OWN.match(name)]])
+        extra = metadata_by_row(table[[name for name in table if not _STEINBOCK_OWN.match(name)]])
         for row, metadata in zip(table.to_dict("records"), extra, strict=True):
             width, pixels = (to_number(row.get(name, "")) for name in ("acquisition_width_um", "width_px"))
             size = round(width / pixels, 2) if width and pixels else None
-            about[stem(row["image"])] = Sample("", folder, pixel_size=size, metadata=metadata)
+            about[stem(row["image"])] = SampleFiles("", folder, pixel_size=size, metadata=metadata)
     return [
         replace(
-            about.get(stem(path), Sample("", folder)),
+            about.get(stem(path), SampleFiles("", folder)),
             name=stem(path),
             image=path,
             cells=cells.get(stem(path)),
@@ -51,7 +51,7 @@ def is_mcmicro(folder: Path) -> bool:
     return any((folder / name).is_dir() for name in ("registration", "dearray"))
 
 
-def from_mcmicro(folder: Path, masks: str | None) -> list[Sample]:
+def from_mcmicro(folder: Path, masks: str | None) -> list[SampleFiles]:
     """The cores of a microarray, else the subtracted slide, else the registered one, with the masks of one module."""
     found = {
         name: tiffs_in(folder / name) if (folder / name).is_dir() else []
@@ -76,7 +76,7 @@ def from_mcmicro(folder: Path, masks: str | None) -> list[Sample]:
         own = None if chosen is None else by_module[chosen].get(name)
         files = {plain(stem(path)).removesuffix("mask"): path for path in tiffs_in(own)} if own else {}
         samples.append(
-            Sample(
+            SampleFiles(
                 f"{folder.resolve().name}_{name}" if stage == "dearray" else name,
                 image,
                 nuclei=files.get("nuclei") or files.get("nucleiring"),
@@ -90,7 +90,7 @@ def from_mcmicro(folder: Path, masks: str | None) -> list[Sample]:
     return samples
 
 
-def from_folder(folder: Path, masks: str | None) -> list[Sample]:
+def from_folder(folder: Path, masks: str | None) -> list[SampleFiles]:
     """The samples of a project, or of all the projects in a folder."""
     projects = [folder] if is_steinbock(folder) or is_mcmicro(folder) else sorted(folder.iterdir(), key=natural_order)
     samples = [

@@ -23,7 +23,7 @@ _SHEET_HEADINGS = {
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleFiles:
     """The files of one sample."""
 
     name: str
@@ -35,7 +35,7 @@ class Sample:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-def from_sample_sheet(path: Path) -> list[Sample]:
+def from_sample_sheet(path: Path) -> list[SampleFiles]:
     """One row a sample, with paths that start from the sheet's folder."""
     known = {heading for headings in _SHEET_HEADINGS.values() for heading in headings} - {""}
     table = without_row_numbers(to_frame(read_grid(path), headings=known))
@@ -49,7 +49,7 @@ def from_sample_sheet(path: Path) -> list[Sample]:
         raise InputError(f"'{path}' needs a row a sample, with its path under 'image'. It has {quoted(table.columns)}.")
     samples = []
     for row, metadata in zip(
-        table.to_dict("records"), sample_metadata(table.drop(columns=[*filter(None, columns.values())])), strict=True
+        table.to_dict("records"), metadata_by_row(table.drop(columns=[*filter(None, columns.values())])), strict=True
     ):
         fields = {role: row[column] for role, column in columns.items() if column and not is_missing(row[column])}
         if "image" not in fields:
@@ -61,12 +61,12 @@ def from_sample_sheet(path: Path) -> list[Sample]:
         if size is not None and pixel_size is None:
             raise InputError(f"'{path}' has the pixel size {size!r}. Give a number of micrometres.")
         files = {role: path.parent / Path(text.replace("\\", "/")).expanduser() for role, text in fields.items()}
-        samples.append(Sample(name, **files, pixel_size=pixel_size, metadata=metadata))
+        samples.append(SampleFiles(name, **files, pixel_size=pixel_size, metadata=metadata))
     defaults = iter(sample_names([sample.image for sample in samples if not sample.name]))
     return [replace(sample, name=sample.name or next(defaults)) for sample in samples]
 
 
-def sample_metadata(table: pd.DataFrame) -> list[dict[str, str]]:
+def metadata_by_row(table: pd.DataFrame) -> list[dict[str, str]]:
     """Each row's fields, under names that AnnData can store. "Tumor" and "tumor" are one group."""
     rows: list[dict[str, str]] = [{} for _ in range(len(table))]
     for heading, column in table.items():

@@ -18,7 +18,7 @@ from psam_sd._logging import logger
 from psam_sd._sdata import Raster, get_image, get_labels, input_image_keys, known_pixel_size
 from psam_sd._sdata.notes import result_key
 from psam_sd._sdata.tables import result_column
-from psam_sd._tiles import TILE, Tile, for_each_tile
+from psam_sd._tiles import TILE, Tile, for_each_tile, mosaic
 from psam_sd.pl._style import Panels, panels
 from psam_sd.tl._cohort import mask_ids, rows_of_sample
 
@@ -237,9 +237,7 @@ def _in_pixels(table: AnnData, rows: np.ndarray, image: Raster) -> np.ndarray:
 def _reduce(function: Any, array: da.Array, side: int) -> np.ndarray:
     step = ceil(max(array.shape[-2:]) / side)
     size = step * max(TILE // step, 1)
-    parts = for_each_tile(function, array, size=size, step=step, label="Drawing")
-    across = ceil(array.shape[-1] / size)
-    return np.block([parts[start : start + across] for start in range(0, len(parts), across)])
+    return mosaic(for_each_tile(function, array, size=size, step=step, label="Drawing"), array.shape[-1], size)
 
 
 def _every_nth(tile: Tile, block: np.ndarray, step: int) -> np.ndarray:

@@ -1,9 +1,6 @@
 """From raw tiles to one registered image."""
 
-import atexit
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +12,7 @@ from psam_sd._logging import logger
 from psam_sd._sdata import notes
 from psam_sd._sdata.notes import check_pixel_size
 from psam_sd._sheets import require_file
+from psam_sd._tiles.scratch import temporary_folder
 from psam_sd.io._formats import tiffs_in
 from psam_sd.io._marker_list import MarkerList, read_marker_table
 from psam_sd.io._names import check_name, natural_order
@@ -81,7 +79,7 @@ def stitch(
     if name is not None:
         check_name(name)
     paths = _cycle_paths([cycles] if isinstance(cycles, str | os.PathLike) else cycles)
-    output = _scratch_file() if output is None else check_output(output, TIFF_SUFFIXES, overwrite=overwrite)
+    output = check_output(output or temporary_folder() / "stitched.ome.tif", TIFF_SUFFIXES, overwrite=overwrite)
     if any(output.resolve() == path.resolve() or output.resolve().parent == path.resolve() for path in paths):
         raise InputError(f"'{output}' would lie among the tiles, or replace them. Write it somewhere else.")
     sources = [
@@ -108,12 +106,6 @@ def _cycle_paths(cycles: Iterable[str | Path]) -> list[Path]:
     if not paths:
         raise InputError("There are no cycles to stitch. Give one file or folder a cycle.")
     return paths
-
-
-def _scratch_file() -> Path:
-    folder = tempfile.mkdtemp(prefix="psam-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder, "stitched.ome.tif")
 
 
 def _log(tiles: pd.DataFrame) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from psam_sd._kernels.survey import BLOCK, ids_in_blocks
 from psam_sd._kernels.warp import sample_labels, sample_planes
 from psam_sd._sdata import Raster, nuclear_channel
-from psam_sd._tiles import Tile, for_each_tile, graph
+from psam_sd._tiles import Tile, for_each_tile, graph, mosaic
 from psam_sd._tiles.objects import Objects, TileObjects, label_tiles
 from psam_sd.seg._interface import Segmenter
 from psam_sd.seg._resample import resize
@@ -33,9 +33,7 @@ def stack_stains(image: Raster, channels: Sequence[str | int | None]) -> da.Arra
 def survey_image(image: da.Array) -> tuple[Scale, np.ndarray]:
     """The intensity scale of a (c, y, x) image, and the contrast of its blocks."""
     size = math.ceil(graph.TILE / BLOCK) * BLOCK
-    parts = for_each_tile(_survey_tile, image, size=size, label="Scaling")
-    columns = math.ceil(image.shape[-1] / size)
-    blocks = np.block([parts[start : start + columns] for start in range(0, len(parts), columns)])
+    blocks = mosaic(for_each_tile(_survey_tile, image, size=size, label="Scaling"), image.shape[-1], size)
     scale = Scale.fit(blocks)
     return scale, scale.signal(blocks)
 

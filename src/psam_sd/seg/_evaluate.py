@@ -13,7 +13,7 @@ from xarray import DataTree
 
 from psam_sd._errors import InputError
 from psam_sd._sdata import Raster, as_label_ids, get_labels
-from psam_sd._tiles import Tile, for_each_tile
+from psam_sd._tiles.census import census
 
 THRESHOLDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 
@@ -78,19 +78,13 @@ def _pair(predicted: Any, truth: Any, sdata: SpatialData | None) -> list[da.Arra
     return masks
 
 
-def _tile_overlaps(tile: Tile, predicted: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    pairs = predicted.astype(np.uint64) << 32 | truth
-    return np.unique(pairs[pairs > 0], return_counts=True)
-
-
 def _count(masks: list[da.Array], thresholds: np.ndarray) -> np.ndarray:
     """Matches, predicted objects and true objects at each threshold."""
-    parts = for_each_tile(_tile_overlaps, *masks, label="Matching")
-    pairs, pixels = map(np.concatenate, zip(*parts, strict=True))
+    pairs = census(*masks)
     # The added pair keeps row and column 0 for the background.
-    ours, rows = np.unique(np.append(pairs >> 32, np.uint64(0)), return_inverse=True)
-    theirs, columns = np.unique(np.append(pairs & 0xFFFFFFFF, np.uint64(0)), return_inverse=True)
-    overlaps = csr_array((np.append(pixels, 0), (rows, columns)))
+    ours, rows = np.unique(np.append(pairs.cells, 0), return_inverse=True)
+    theirs, columns = np.unique(np.append(pairs.nuclei, 0), return_inverse=True)
+    overlaps = csr_array((np.append(pairs.pixels, 0), (rows, columns)))
     shared = overlaps[1:, 1:].tocoo()
     iou = shared.data / (overlaps.sum(axis=1)[1:][shared.row] + overlaps.sum(axis=0)[1:][shared.col] - shared.data)
     counts = []

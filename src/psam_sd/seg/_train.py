@@ -88,12 +88,12 @@ def train(
     for module in ("torchvision", "safetensors", "onnxscript"):
         require(module, "train")
 
-    from psam_sd.seg._torch.training import Settings, run_training
+    from psam_sd.seg._torch.training import Schedule, run_training
 
     annotations = read_annotations(data, channels, image_key, labels_key)
-    settings = Settings(augment, steps, batch_size, learning_rate, int(rng))
+    schedule = Schedule(augment, steps, batch_size, learning_rate, int(rng))
     run_training(
-        annotations, Description(architecture, preset, min(len(channels), 2)), pretrained, settings, device, path
+        annotations, Description(architecture, preset, min(len(channels), 2)), pretrained, schedule, device, path
     )
     logger.info("Wrote '%s'.", path)
     return path

@@ -26,7 +26,7 @@ from psam_sd.seg._torch.networks import PRESETS, build_network
 _FINE_TUNING_RATE = 0.2
 
 
-class Settings(NamedTuple):
+class Schedule(NamedTuple):
     """The arguments of `train` that shape the run."""
 
     augment: tuple[str, ...]
@@ -49,33 +49,33 @@ def run_training(
     annotations: Iterable[Annotation],
     description: Description,
     pretrained: bool | str | Path,
-    settings: Settings,
+    schedule: Schedule,
     device: str | None,
     path: Path,
 ) -> None:
     """Train the described network and write it to `path`."""
     target = pick_device(device)
-    torch.manual_seed(settings.seed)
+    torch.manual_seed(schedule.seed)
     learner = (_cellpose if description.architecture == "cellpose" else _unmicst)(description, pretrained)
     examples = _examples(annotations, learner.diameter)
     shares = sampling_shares(examples)
 
     def draw(rng: np.random.Generator) -> list[Crop]:
-        chosen = [examples[index] for index in rng.choice(len(examples), settings.batch_size, p=shares)]
-        return [random_crop(one, learner.crop_size, settings.augment, rng, learner.diameter) for one in chosen]
+        chosen = [examples[index] for index in rng.choice(len(examples), schedule.batch_size, p=shares)]
+        return [random_crop(one, learner.crop_size, schedule.augment, rng, learner.diameter) for one in chosen]
 
     checkpoint = path.with_name(path.name + ".checkpoint")
     fit(
         learner.network,
         draw,
         learner.loss,
-        steps=settings.steps,
-        learning_rate=settings.learning_rate or learner.learning_rate,
-        seed=settings.seed,
+        steps=schedule.steps,
+        learning_rate=schedule.learning_rate or learner.learning_rate,
+        seed=schedule.seed,
         device=target,
         checkpoint=checkpoint,
         recipe=tokenize(
-            repr((description, str(pretrained), settings)), [(one.images, one.targets) for one in examples]
+            repr((description, str(pretrained), schedule)), [(one.images, one.targets) for one in examples]
         ),
     )
     # An older model stays until the new one is whole.
