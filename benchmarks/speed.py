@@ -1,6 +1,6 @@
 """`ps.run` in memory, beside the same work in plain NumPy and SciPy, and cell means beside other tools.
 
-Usage: python benchmarks/speed.py [--peers]   (--peers needs `pip install sopa`, and takes minutes)
+Usage: python benchmarks/speed.py [--peers]   (--peers needs `pip install sopa`, and takes ten minutes)
 """
 
 import sys
