@@ -65,7 +65,9 @@ def explain_cell(
     # Where nothing scores, the angle alone tells which classes come nearest.
     nearest = list((scores["membrane"] + 1e-6 * (expected @ scaled)).nlargest(2).index)
 
-    axes = panels(ax, 4, (np.clip(LINE * len(scaled) + 0.6, 3.4, 5.5), 2.7), columns=2)
+    # The chart of markers is only as wide as the square picture above it.
+    side = np.clip(0.8 * LINE * len(scaled) + 1, 2.7, 4.5)
+    axes = panels(ax, 4, (side + 0.7, side), columns=2)
     called = str(table.obs[result_column(table, "cell_type")].iloc[row])
     markers = [*telling_markers(references, [called, *nearest])[:2], *telling_markers(references, nearest[::-1])]
     _draw_pixels(axes[0], view, list(dict.fromkeys(markers))[:3], compartments >= 2, settings)
