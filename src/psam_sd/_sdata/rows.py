@@ -18,9 +18,14 @@ def rows_in(source: AnnData, table: AnnData) -> np.ndarray:
     return pd.MultiIndex.from_arrays([our_regions, our_ids]).get_indexer(pd.MultiIndex.from_arrays([regions, ids]))
 
 
+def as_numbers(ids: pd.Series) -> pd.Series:
+    """Ids as numbers, also where they are held as text; NaN for those that are none."""
+    return ids if pd.api.types.is_integer_dtype(ids) else pd.to_numeric(ids.astype(object), errors="coerce")
+
+
 def _cells(table: AnnData) -> tuple[pd.Series, pd.Series]:
     regions, ids = (table.obs[name] for name in link_columns(table))
-    numbers = ids if pd.api.types.is_integer_dtype(ids) else pd.to_numeric(ids.astype(object), errors="coerce")
+    numbers = as_numbers(ids)
     return regions.astype("category"), numbers.astype(np.int64) if numbers.notna().all() else ids.astype(str)
 
 

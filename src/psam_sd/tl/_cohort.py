@@ -10,6 +10,7 @@ from spatialdata.models import TableModel
 
 from psam_sd._errors import InputError, closest
 from psam_sd._sdata.polygons import shape_ids
+from psam_sd._sdata.rows import as_numbers
 from psam_sd._sdata.tables import channels_of, intensities, link_columns, result_column
 from psam_sd.references import References
 from psam_sd.references._match import candidates
@@ -66,8 +67,7 @@ def mask_ids(sdata: SpatialData, table: AnnData, cells_key: str, rows: np.ndarra
     if cells_key in sdata.shapes:
         shapes = sdata.shapes[cells_key]
         ids = ids.astype(str).map(pd.Series(shape_ids(shapes), shapes.index.astype(str)))
-    numbers = ids if pd.api.types.is_integer_dtype(ids) else pd.to_numeric(ids.astype(object), errors="coerce")
-    return numbers.fillna(-1).to_numpy(dtype=np.int64)
+    return as_numbers(ids).fillna(-1).to_numpy(dtype=np.int64)
 
 
 def sample_metadata(table: AnnData) -> pd.DataFrame:
